@@ -1,0 +1,41 @@
+"""The errors that decide what becomes of a message.
+
+StreamappError
+├── PermanentError    a dead letter at once
+├── TransientError    a retry, like any other exception, but able to name its delay
+├── DependencyDown    a hold: the message waits in place and spends no attempt
+└── SetupError        wrong settings or missing resources: a command or a worker stops
+"""
+
+
+class StreamappError(Exception):
+    """An error whose text is written for an operator, and needs no traceback."""
+
+
+class PermanentError(StreamappError):
+    """Trying again cannot help. ``kind`` labels the dead letter."""
+
+    def __init__(self, reason: str, *, kind: str = "permanent") -> None:
+        super().__init__(reason)
+        self.kind = kind
+
+
+class TransientError(StreamappError):
+    """Trying again may help, though not sooner than ``retry_after`` seconds from now."""
+
+    def __init__(self, reason: str, *, retry_after: float = 0.0) -> None:
+        super().__init__(reason)
+        self.retry_after = retry_after
+
+
+class DependencyDown(StreamappError):
+    """A server is unreachable, refuses our login, is read-only or is out of resources."""
+
+    def __init__(self, dependency: str, reason: str) -> None:
+        super().__init__(f"{dependency} is down: {reason}")
+        self.dependency = dependency
+        self.reason = reason
+
+
+class SetupError(StreamappError):
+    """Nothing can run until a person acts. The text names the cause and the remedy."""
