@@ -1,0 +1,1 @@
+"""One module for each server, all in the shape of ``base.Server``."""
