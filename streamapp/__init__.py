@@ -1,5 +1,52 @@
 """Retries, deduplication and dead letters for RabbitMQ and NATS consumers."""
 
-from streamapp.errors import DependencyDown, PermanentError, SetupError, TransientError
+from importlib import import_module
+from typing import TYPE_CHECKING
 
-__all__ = ["DependencyDown", "PermanentError", "SetupError", "TransientError"]
+from streamapp.dependency import Dependency, Finding
+from streamapp.errors import DependencyDown, PermanentError, SetupError, TransientError
+from streamapp.message import DUPLICATE, Message, Outcome
+from streamapp.pipeline import Pipeline
+
+if TYPE_CHECKING:
+    from streamapp.connections.http import Http
+    from streamapp.connections.nats import Nats
+    from streamapp.connections.postgres import Postgres
+    from streamapp.settings.pipeline import PipelineSettings
+    from streamapp.settings.types import Duration, Section
+
+__all__ = [
+    "DUPLICATE",
+    "Dependency",
+    "DependencyDown",
+    "Duration",
+    "Finding",
+    "Http",
+    "Message",
+    "Nats",
+    "Outcome",
+    "PermanentError",
+    "Pipeline",
+    "PipelineSettings",
+    "Postgres",
+    "Section",
+    "SetupError",
+    "TransientError",
+]
+
+# These bring drivers or pydantic with them, so they load on first use.
+_LAZY = {
+    "Duration": "streamapp.settings.types",
+    "Http": "streamapp.connections.http",
+    "Nats": "streamapp.connections.nats",
+    "PipelineSettings": "streamapp.settings.pipeline",
+    "Postgres": "streamapp.connections.postgres",
+    "Section": "streamapp.settings.types",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY:
+            raise AttributeError(f"module 'streamapp' has no attribute {name!r}")
+        return getattr(import_module(_LAZY[name]), name)

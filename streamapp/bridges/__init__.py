@@ -1,0 +1,1 @@
+"""Bridges copy messages from a source broker into a pipeline's input topic."""

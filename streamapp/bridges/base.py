@@ -1,0 +1,92 @@
+"""What every bridge does, and the way into Kafka that they share."""
+
+import asyncio
+import logging
+import zlib
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import msgspec
+
+from streamapp import metrics
+from streamapp.connections import overflow
+from streamapp.connections.kafka import Kafka
+from streamapp.delivery.reading import partition_key
+from streamapp.dependency import Dependency
+from streamapp.errors import DependencyDown
+from streamapp.records import MAX_BODY, Envelope, Outgoing
+from streamapp.settings.plans import Plan
+
+log = logging.getLogger(__name__)
+
+Arrival: TypeAlias = tuple[Envelope, bytes]
+
+_PREVIEW = 1000
+
+
+class Inlet:
+    """A pipeline's input topic, as those who write to it see it."""
+
+    def __init__(self, plan: Plan, kafka: Kafka) -> None:
+        self._plan = plan
+        self._topics = plan.topics
+        self._kafka = kafka
+        self._bridged = metrics.BRIDGED.labels(plan.name)
+
+    async def write(self, arrivals: Sequence[Arrival]) -> None:
+        """Return once Kafka has confirmed every message, waiting through an outage until then."""
+        complained = False
+        while True:
+            try:
+                await self.write_once(arrivals)
+            except DependencyDown as down:
+                if not complained:
+                    log.warning("The %s bridge is waiting: %s", self._plan.name, down)
+                complained = True
+                await asyncio.sleep(1)
+            else:
+                self._bridged.inc(len(arrivals))
+                return
+
+    async def write_once(self, arrivals: Sequence[Arrival]) -> None:
+        """Like `write`, but raises `DependencyDown` rather than wait."""
+        pipeline, count = self._plan.pipeline, self._plan.settings.kafka.partitions
+        partitions: defaultdict[int, list[Outgoing]] = defaultdict(list)
+        for envelope, body in arrivals:
+            if len(body) > MAX_BODY:
+                kept = await overflow.keep(self._kafka, self._topics.overflow, body)
+                envelope, body = msgspec.structs.replace(envelope, overflow=kept), body[:_PREVIEW]
+            key = partition_key(pipeline, envelope, body)
+            partitions[partition_for(key, count)].append((key, body, envelope.as_headers()))
+        writes = [self._kafka.write(self._topics.input, *part) for part in partitions.items()]
+        for result in await asyncio.gather(*writes, return_exceptions=True):
+            if isinstance(result, BaseException):
+                raise result
+
+
+def partition_for(key: bytes, count: int) -> int:
+    """CRC-32, as in librdkafka. Markers live in a key's partition, so this can never change."""
+    return zlib.crc32(key) % count
+
+
+class Bridge(Dependency):
+    """A source broker. `check` and `survey` work whether or not the bridge is running."""
+
+    exclusive = True
+    """One worker at a time runs it, so that the source's order is kept."""
+
+    async def run(self, inlet: Inlet, stop: asyncio.Event) -> None:
+        """Copy messages, and acknowledge each only after `Inlet.write` has returned.
+
+        Outlasts any outage. Once ``stop`` is set it finishes what it has taken and returns; it is
+        cancelled if that takes too long. It may be run again afterwards.
+        """
+        raise NotImplementedError
+
+    async def send(self, bodies: Sequence[bytes]) -> None:
+        """Publish to the source as a producer would, and wait for the broker's confirmation."""
+        raise NotImplementedError
+
+    def copy_dead_letters(self, entries: Sequence[bytes]) -> None:
+        """Offer a further copy of dead letters that Kafka has confirmed. Never waits or raises."""

@@ -1,0 +1,179 @@
+"""Kafka clients, and a writer that returns only what Kafka has confirmed."""
+
+import asyncio
+import contextlib
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from typing import Any
+
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
+from aiokafka.admin import AIOKafkaAdminClient
+from aiokafka.errors import KafkaError
+
+from streamapp.dependency import Dependency
+from streamapp.errors import DependencyDown
+from streamapp.records import MAX_RECORD, Outgoing
+from streamapp.redaction import explain
+from streamapp.settings.model import KafkaSettings
+
+TIMEOUT = 10.0
+"""For one request, or one confirmed write."""
+_CLOSE_TIMEOUT = 1.0
+
+
+class Kafka(Dependency):
+    name = "kafka"
+
+    def __init__(self, settings: KafkaSettings) -> None:
+        self.settings = settings
+        self.sent: Counter[str] = Counter()
+        """Confirmed records by topic."""
+        self._producer: AIOKafkaProducer | None = None
+        self._connecting = asyncio.Lock()
+        self._closing: set[asyncio.Task[None]] = set()
+        self._tls = settings.tls.context()
+
+    def client_options(self) -> dict[str, Any]:
+        options: dict[str, Any] = {
+            "bootstrap_servers": self.settings.brokers,
+            "client_id": self.settings.prefix,
+            "request_timeout_ms": int(TIMEOUT * 1000),
+            "ssl_context": self._tls,
+            "security_protocol": "SSL" if self._tls else "PLAINTEXT",
+        }
+        if sasl := self.settings.sasl:
+            options.update(
+                security_protocol=f"SASL_{options['security_protocol']}",
+                sasl_mechanism=sasl.mechanism,
+                sasl_plain_username=sasl.username,
+                sasl_plain_password=sasl.password.get_secret_value(),
+            )
+        return options
+
+    async def write(self, topic: str, partition: int, records: Sequence[Outgoing]) -> int:
+        """Append records in order, and return the last one's offset once all are confirmed.
+
+        After `DependencyDown`, any first part of them may have been written.
+        """
+        offset = -1
+        async with self._producing() as producer:
+            for batch in _batches(producer, records):
+                # One at a time: a later batch must not land ahead of one that failed.
+                async with asyncio.timeout(TIMEOUT):
+                    sent = await producer.send_batch(batch, topic, partition=partition)
+                    offset = (await sent).offset + batch.record_count() - 1
+        self.sent[topic] += len(records)
+        return offset
+
+    async def check(self) -> None:
+        async with self._producing() as producer, asyncio.timeout(TIMEOUT):
+            if not await producer.client.force_metadata_update():
+                raise ConnectionError("no broker answers")
+
+    @contextlib.asynccontextmanager
+    async def consumer(self) -> AsyncIterator[AIOKafkaConsumer]:
+        """A consumer outside any group. Failures within the block become `DependencyDown`."""
+        consumer = AIOKafkaConsumer(
+            **self.client_options(),
+            enable_auto_commit=False,
+            auto_offset_reset="earliest",
+            isolation_level="read_committed",
+        )
+        async with self._session(consumer.start, consumer.stop):
+            yield consumer
+
+    @contextlib.asynccontextmanager
+    async def admin(self) -> AsyncIterator[AIOKafkaAdminClient]:
+        """Failures within the block become `DependencyDown`."""
+        admin = AIOKafkaAdminClient(**self.client_options())
+        async with self._session(admin.start, admin.close):
+            yield admin
+
+    async def close(self) -> None:
+        self._discard(self._producer)
+        await asyncio.gather(*self._closing)
+
+    @contextlib.asynccontextmanager
+    async def _session(
+        self, start: Callable[[], Awaitable[None]], stop: Callable[[], Awaitable[None]]
+    ) -> AsyncIterator[None]:
+        try:
+            with as_outage():
+                async with asyncio.timeout(TIMEOUT):
+                    await start()
+                yield
+        finally:
+            await close_quietly(stop)
+
+    @contextlib.asynccontextmanager
+    async def _producing(self) -> AsyncIterator[AIOKafkaProducer]:
+        producer = None
+        try:
+            with as_outage():
+                producer = self._producer or await self._connect()
+                yield producer
+        except DependencyDown:
+            # A failed producer may be stuck, or still hold batches: start afresh.
+            self._discard(producer)
+            raise
+
+    async def _connect(self) -> AIOKafkaProducer:
+        async with asyncio.timeout(TIMEOUT), self._connecting:
+            if self._producer is None:
+                # Not idempotent: aiokafka's idempotent producer can hang or fail for good after
+                # an outage, and a record written twice is recognised by its origin anyway.
+                producer = AIOKafkaProducer(
+                    **self.client_options(), acks="all", max_batch_size=MAX_RECORD
+                )
+                try:
+                    await producer.start()
+                except BaseException:
+                    await _abandon(producer)
+                    raise
+                self._producer = producer
+            return self._producer
+
+    def _discard(self, producer: AIOKafkaProducer | None) -> None:
+        if producer is not None and producer is self._producer:
+            self._producer = None
+            task = asyncio.create_task(_abandon(producer))
+            self._closing.add(task)
+            task.add_done_callback(self._closing.discard)
+
+
+@contextlib.contextmanager
+def as_outage() -> Iterator[None]:
+    try:
+        yield
+    except TimeoutError:
+        raise DependencyDown("kafka", f"no answer within {TIMEOUT:.0f} s") from None
+    except (KafkaError, ConnectionError) as error:
+        raise DependencyDown("kafka", explain(error)) from None
+
+
+async def close_quietly(close: Callable[[], Awaitable[object]]) -> None:
+    """aiokafka's goodbyes can wait for a broker that is gone, or end in its own cancellations."""
+    task = asyncio.ensure_future(close())
+    task.add_done_callback(lambda done: done.cancelled() or done.exception())
+    await asyncio.wait([task], timeout=_CLOSE_TIMEOUT)
+    task.cancel()
+
+
+async def _abandon(producer: AIOKafkaProducer) -> None:
+    """Stop without flushing, which `stop` alone would attempt until the batches expire."""
+    producer._message_accumulator.fail_all(KafkaError("the connection was given up"))
+    if sender := producer._sender.sender_task:
+        sender.cancel()
+    await close_quietly(producer.stop)
+    await close_quietly(producer.client.close)
+
+
+def _batches(producer: AIOKafkaProducer, records: Sequence[Outgoing]) -> Iterator[Any]:
+    batch = producer.create_batch()
+    for key, value, headers in records:
+        if batch.append(timestamp=None, key=key, value=value, headers=headers) is None:
+            yield batch
+            batch = producer.create_batch()
+            batch.append(timestamp=None, key=key, value=value, headers=headers)
+    if records:
+        yield batch

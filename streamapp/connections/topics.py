@@ -1,0 +1,51 @@
+"""Reads ranges of Kafka topics, outside the consumer group."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterable, Mapping
+
+from aiokafka import AIOKafkaConsumer, TopicPartition
+
+from streamapp.connections.kafka import TIMEOUT
+from streamapp.records import Record
+
+BATCH = 2000
+
+
+async def extents(
+    consumer: AIOKafkaConsumer, partitions: Iterable[TopicPartition]
+) -> dict[TopicPartition, range]:
+    """The offsets that each partition holds now."""
+    partitions = list(partitions)
+    consumer.assign(partitions)
+    starts = await consumer.beginning_offsets(partitions)
+    ends = await consumer.end_offsets(partitions)
+    return {partition: range(starts[partition], ends[partition]) for partition in partitions}
+
+
+async def read(
+    consumer: AIOKafkaConsumer, ranges: Mapping[TopicPartition, range]
+) -> AsyncIterator[list[Record]]:
+    """The records in these ranges, in batches of one partition each. Ends when all are read."""
+    unread = {partition: offsets for partition, offsets in ranges.items() if offsets}
+    if unread:
+        consumer.assign(list(unread))
+    for partition, offsets in unread.items():
+        consumer.seek(partition, offsets.start)
+    while unread:
+        fetched: dict[TopicPartition, list[Record]] = {}
+        ended: list[TopicPartition] = []
+        async with asyncio.timeout(TIMEOUT):
+            # The position, not the last record, shows the end: a range can close with a gap.
+            while not (fetched or ended):
+                fetched = await consumer.getmany(*unread, timeout_ms=200, max_records=BATCH)
+                ended = [it for it in unread if await consumer.position(it) >= unread[it].stop]
+        for partition, records in fetched.items():
+            stop = unread[partition].stop
+            if records[-1].offset >= stop:
+                records = [record for record in records if record.offset < stop]
+            if records:
+                yield records
+        for partition in ended:
+            consumer.pause(partition)
+            del unread[partition]
+        await asyncio.sleep(0)  # buffered records arrive without a wait, and would hog the loop

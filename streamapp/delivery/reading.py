@@ -1,0 +1,131 @@
+"""Turns records into messages: decode once, filter, and work out each identity."""
+
+from collections.abc import Iterable
+
+import msgspec
+
+from streamapp import records
+from streamapp.errors import PermanentError
+from streamapp.message import Message, Status
+from streamapp.pipeline import Pipeline
+from streamapp.records import MAX_BODY, Envelope, Record
+from streamapp.redaction import explain
+
+
+class Item(msgspec.Struct):
+    """A message, with what the engine knows about it."""
+
+    message: Message
+    envelope: Envelope
+    key: bytes | None
+    """The record's key: items that share one are handled in order."""
+    done_key: bytes = b""
+    """Where its marker goes. Empty if it is filtered or cannot be read."""
+    status: Status | None = None
+    """None until something has become of it."""
+    error: Exception | None = None
+    marker: bytes | None = None
+    """The done marker to write for it."""
+
+
+def read_records(pipeline: Pipeline, batch: Iterable[Record]) -> list[Item]:
+    """An item for each message in the records. An unreadable one has its error set."""
+    items: list[Item] = []
+    for record in batch:
+        body, envelope = record.value or b"", None
+        try:
+            envelope = _envelope(record)
+            parts = _parts(pipeline, envelope, body)
+        except Exception as error:
+            envelope = envelope or records.foreign_envelope(record)
+            message = message_of(pipeline, envelope, body)
+            items.append(Item(message, envelope, record.key, error=_poison(error)))
+        else:
+            items += [read_message(pipeline, *part, record.key) for part in parts]
+    return items
+
+
+def read_message(
+    pipeline: Pipeline, envelope: Envelope, body: bytes, key: bytes | None = None
+) -> Item:
+    message = message_of(pipeline, envelope, body)
+    item = Item(message, envelope, key)
+    try:
+        if pipeline.decode:
+            message.value = pipeline.decode(message)
+        if pipeline.accept and not pipeline.accept(message):
+            item.status = "filtered"
+            return item
+        message.identity = _identity(pipeline, message)
+        fingerprint = pipeline.fingerprint(message) if pipeline.fingerprint else b""
+        item.done_key = records.done_key(message.identity, message.origin, fingerprint)
+    except Exception as error:
+        message.identity, item.error = (), _poison(error)
+    return item
+
+
+def message_of(pipeline: Pipeline, envelope: Envelope, body: bytes) -> Message:
+    return Message(
+        pipeline.name,
+        body,
+        envelope.origin,
+        envelope.received,
+        envelope.headers,
+        envelope.transport_id,
+        envelope.attempt,
+        envelope.redrive,
+        envelope.force,
+    )
+
+
+def partition_key(pipeline: Pipeline, envelope: Envelope, body: bytes) -> bytes:
+    """The order key, else the identity, else the origin. Content never makes it fail."""
+    key: str | bytes | None = None
+    try:
+        if pipeline.order_key:
+            key = pipeline.order_key(message_of(pipeline, envelope, body))
+        if not key and (identity := read_message(pipeline, envelope, body).message.identity):
+            key = records.encode(identity)
+    except Exception:
+        key = None  # the agent will read it again, and report the fault if it matters
+    key = key or envelope.origin
+    return records.short_key(key if isinstance(key, bytes) else records.as_text(key).encode())
+
+
+def _envelope(record: Record) -> Envelope:
+    try:
+        return records.read_envelope(record) or records.foreign_envelope(record)
+    except (ValueError, RecursionError) as error:
+        raise PermanentError(f"the streamapp header is unusable: {error}", kind="poison") from None
+
+
+def _parts(pipeline: Pipeline, envelope: Envelope, body: bytes) -> list[tuple[Envelope, bytes]]:
+    if envelope.overflow or len(body) > MAX_BODY:
+        size = envelope.overflow.size if envelope.overflow else len(body)
+        raise PermanentError(
+            f"the body has {size:,} bytes, and the limit is {MAX_BODY:,}", kind="oversized"
+        )
+    bodies = pipeline.split(body) if pipeline.split else ()
+    if len(bodies) < 2:
+        return [(envelope, body)]
+    return [
+        (msgspec.structs.replace(envelope, origin=f"{envelope.origin}#{number}"), part)
+        for number, part in enumerate(bodies, 1)
+    ]
+
+
+def _identity(pipeline: Pipeline, message: Message) -> tuple[str, ...]:
+    if pipeline.identity is None:
+        return ()
+    found = pipeline.identity(message)
+    parts = found if isinstance(found, tuple | list) else (found,)
+    return () if None in parts or "" in parts else tuple(map(str, parts))
+
+
+def _poison(error: Exception) -> PermanentError:
+    if isinstance(error, PermanentError):
+        return error
+    cause = f"the field {error} is missing" if isinstance(error, KeyError) else explain(error)
+    return PermanentError(
+        f"cannot read the message: {type(error).__name__}: {cause}", kind="poison"
+    )

@@ -1,0 +1,80 @@
+"""A message as a pipeline sees it, and what can become of it."""
+
+import codecs
+import enum
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from hashlib import blake2b
+from typing import Any, Final, Literal, TypeAlias
+
+import msgspec
+
+from streamapp.errors import PermanentError
+
+
+class Message(msgspec.Struct):
+    """One message on its way through a pipeline. The engine makes it; a pipeline reads it."""
+
+    pipeline: str
+    body: bytes
+    origin: str
+    """An id fixed at first entry, and kept through every retry, redrive and replay."""
+    received: float
+    """When the message first entered, in seconds since the epoch."""
+    headers: Mapping[str, str] = {}
+    transport_id: str = ""
+    """The source broker's id for it, such as ``Nats-Msg-Id``."""
+    attempt: int = 1
+    redrive: int = 0
+    """How often an operator has sent it back from the dead-letter topic."""
+    force: bool = False
+    """An operator asked to store it in spite of a conflict."""
+    value: Any = None
+    """What the pipeline's ``decode`` returned."""
+    identity: tuple[str, ...] = ()
+    """Empty when the message has none, and its origin stands in."""
+    result: str | None = None
+    """For the restore step: what the handler returned when it did the work."""
+    _json: Any = msgspec.UNSET
+
+    @property
+    def received_at(self) -> datetime:
+        return datetime.fromtimestamp(self.received, UTC)
+
+    @property
+    def json(self) -> Any:
+        """The body as JSON, parsed once. A malformed body is a `PermanentError`."""
+        if self._json is msgspec.UNSET:
+            try:
+                self._json = msgspec.json.decode(self.body.removeprefix(codecs.BOM_UTF8))
+            except (ValueError, RecursionError) as error:
+                cause = error if self.body.strip() else "it is empty"
+                raise PermanentError(f"the body is not JSON: {cause}", kind="poison") from None
+        return self._json
+
+    @property
+    def idempotency_key(self) -> str:
+        """32 hex digits, the same for every delivery and every duplicate of this message."""
+        name = msgspec.json.encode((self.pipeline, self.identity or self.origin))
+        return blake2b(name, digest_size=16).hexdigest()
+
+
+class _Verdict(enum.Enum):
+    DUPLICATE = enum.auto()
+
+
+DUPLICATE: Final = _Verdict.DUPLICATE
+"""A handler returns this when the effect's own guard shows that the message is a repeat."""
+
+Result: TypeAlias = str | None | _Verdict
+"""What a handler returns. A short text, such as a ticket number, is kept for the restore step."""
+
+Status: TypeAlias = Literal["done", "duplicate", "filtered", "replayed", "retry", "dead"]
+
+
+class Outcome(msgspec.Struct):
+    """What became of one delivery. ``replayed`` is a record that had been read before."""
+
+    message: Message
+    status: Status
+    error: Exception | None = None

@@ -1,0 +1,94 @@
+"""Every ``streamapp_*`` metric. No label takes its value from a message."""
+
+from typing import get_args
+
+from prometheus_client import Counter, Gauge, Histogram, disable_created_metrics
+
+from streamapp.message import Status
+
+disable_created_metrics()  # type: ignore[no-untyped-call]
+
+RETRY_REASONS = ("error", "timeout", "dependency")
+DEAD_LETTER_KINDS = ("poison", "permanent", "conflict", "oversized", "exhausted", "crash", "other")
+
+_SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800)
+_per_pipeline: list[Counter | Gauge | Histogram] = []
+
+
+def _counter(name: str, meaning: str) -> Counter:
+    _per_pipeline.append(metric := Counter(f"streamapp_{name}", meaning, ["pipeline"]))
+    return metric
+
+
+def _gauge(name: str, meaning: str) -> Gauge:
+    _per_pipeline.append(metric := Gauge(f"streamapp_{name}", meaning, ["pipeline"]))
+    return metric
+
+
+def _histogram(name: str, meaning: str) -> Histogram:
+    metric = Histogram(f"streamapp_{name}", meaning, ["pipeline"], buckets=_SECONDS)
+    _per_pipeline.append(metric)
+    return metric
+
+
+# Delivery
+MESSAGES = Counter("streamapp_messages_total", "Deliveries by outcome", ["pipeline", "outcome"])
+RETRIES = Counter("streamapp_retries_total", "Retries scheduled", ["pipeline", "reason"])
+DEAD_LETTERS = Counter("streamapp_dead_letters_total", "Dead letters written", ["pipeline", "kind"])
+DEAD_LETTER_FAILURES = _counter(
+    "dead_letter_write_failures_total", "Writes of dead letters that Kafka did not confirm"
+)
+RESTORED = _counter("restored_total", "Effects that the restore step had to put back")
+HANDLER_SECONDS = _histogram("handler_seconds", "Duration of one call of the handler")
+END_TO_END_SECONDS = _histogram(
+    "end_to_end_seconds", "From first entry to done, for the oldest message of each batch"
+)
+HOLDS = _counter("holds_total", "Holds begun")
+HOLD_SECONDS = _gauge("hold_seconds", "Age of the present hold, or 0")
+PAUSED = _gauge("paused", "1 while an operator has paused the pipeline")
+
+# Topics and the table, for the partitions that this worker owns
+PARTITIONS = _gauge("partitions", "Input partitions owned")
+LAG = _gauge("lag_messages", "Input records not yet dealt with")
+OLDEST_SECONDS = _gauge("oldest_waiting_seconds", "Age of the oldest input record in hand")
+RETRIES_WAITING = _gauge("retries_waiting", "Records on the retry topics not yet dealt with")
+RETENTION_SECONDS = _gauge("retention_seconds", "How long the input topic keeps a record")
+EXPIRED = _counter("expired_records_total", "Records that Kafka deleted before they were read")
+TABLE_KEYS = _gauge("table_keys", "Markers in the local store, estimated")
+TABLE_BYTES = _gauge("table_bytes", "Size of the local store on disk")
+TABLE_RECOVERY = _gauge("table_recovery_remaining", "Changelog records still to restore")
+
+# Bridges
+BRIDGED = _counter("bridged_total", "Messages copied from the source into Kafka")
+BRIDGE_ACTIVE = _gauge("bridge_active", "1 on a worker whose turn it is to run the bridge")
+BRIDGE_UP = _gauge("bridge_up", "1 while this worker's bridge is consuming from the source")
+BRIDGE_ERRORS = _counter("bridge_errors_total", "Failures to consume from the source")
+BRIDGE_DROPPED = _counter("bridge_dropped_total", "Core NATS messages dropped for lack of room")
+SOURCE_PENDING = _gauge("source_pending_messages", "JetStream's pending count, or the queue's depth")
+SOURCE_ACK_PENDING = _gauge("source_ack_pending_messages", "JetStream's ack-pending count")
+SOURCE_REDELIVERED = _gauge("source_redelivered_messages", "JetStream's redelivered count")
+DEAD_LETTER_COPIES = _counter("dead_letter_copies_total", "Dead letters copied to dlq.subject")
+DEAD_LETTER_COPY_FAILURES = _counter("dead_letter_copy_failures_total", "Copies that failed")
+
+# Dependencies
+DEPENDENCY_UP = Gauge(
+    "streamapp_dependency_up", "1 if the last check passed", ["pipeline", "dependency"]
+)
+DATABASE_SECONDS = _histogram("database_seconds", "Time that a connection was in use")
+DATABASE_ERRORS = _counter("database_errors_total", "Failed uses of the database")
+DATABASE_CONNECTIONS = Gauge(
+    "streamapp_database_connections", "Connections: in_use, idle and max", ["pipeline", "state"]
+)
+
+
+def start_at_zero(pipeline: str) -> None:
+    """A series that appears only with its first event hides that event from ``rate``."""
+    for metric in _per_pipeline:
+        metric.labels(pipeline)
+    for counter, values in (
+        (MESSAGES, get_args(Status)),
+        (RETRIES, RETRY_REASONS),
+        (DEAD_LETTERS, DEAD_LETTER_KINDS),
+    ):
+        for value in values:
+            counter.labels(pipeline, value)

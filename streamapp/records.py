@@ -1,0 +1,306 @@
+"""Every format that streamapp writes to Kafka. Each carries its version.
+
+A reader ignores fields that it does not know, so adding an optional one keeps the version.
+"""
+
+import base64
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from hashlib import blake2b
+from typing import Literal, Protocol, TypeAlias
+
+import msgspec
+
+VERSION = 1
+
+# Kafka's default limit is 1 MiB. A body, its headers and its history fit within that together.
+MAX_RECORD = 1_000_000
+MAX_BODY = 900_000
+MAX_HEADERS = 32_000
+MAX_KEY = 256
+MAX_ERROR = 1_000
+MAX_HISTORY = 10
+MAX_RESULT = 1_000
+
+RETRY_TOPICS = 8
+ENVELOPE_HEADER = "streamapp"
+
+encode = msgspec.json.Encoder().encode
+
+Headers: TypeAlias = Sequence[tuple[str, bytes]]
+Outgoing: TypeAlias = tuple[bytes | None, bytes | None, Headers]
+"""A record to write: key, value, headers."""
+
+
+class Record(Protocol):
+    """A record as read from Kafka."""
+
+    topic: str
+    partition: int
+    offset: int
+    timestamp: int
+    key: bytes | None
+    value: bytes | None
+    headers: Headers
+
+
+@dataclass(frozen=True)
+class Topics:
+    """One pipeline's topics. The set is the same whatever the settings say."""
+
+    prefix: str
+    pipeline: str
+
+    def _named(self, role: str) -> str:
+        return f"{self.prefix}.{self.pipeline}.{role}"
+
+    @property
+    def input(self) -> str:
+        return self._named("in")
+
+    @property
+    def retries(self) -> tuple[str, ...]:
+        return tuple(self._named(f"retry.{step}") for step in range(1, RETRY_TOPICS + 1))
+
+    @property
+    def changelog(self) -> str:
+        return self._named("changelog")
+
+    @property
+    def dead_letters(self) -> str:
+        """One partition, so that entries and the actions on them have one order."""
+        return self._named("dlq")
+
+    @property
+    def overflow(self) -> str:
+        return self._named("overflow")
+
+
+def control_topic(prefix: str) -> str:
+    return f"{prefix}.control"
+
+
+def short_key(key: bytes) -> bytes:
+    return key if len(key) <= MAX_KEY else b"~" + blake2b(key, digest_size=16).hexdigest().encode()
+
+
+# Input and retry topics: the body unchanged, and an envelope in one header.
+
+
+class Failure(msgspec.Struct):
+    attempt: int
+    at: datetime
+    error: str
+
+
+class Overflow(msgspec.Struct):
+    """Where a body too large for one record is kept: in pieces, on the topic's one partition."""
+
+    topic: str
+    offsets: list[int]
+    size: int
+    sha256: str
+
+
+class Envelope(msgspec.Struct, omit_defaults=True):
+    v: int
+    origin: str
+    received: float
+    """Seconds since the epoch."""
+    subject: str = ""
+    """The NATS subject, RabbitMQ routing key or Kafka topic."""
+    stream: str = ""
+    """The JetStream stream or RabbitMQ exchange."""
+    consumer: str = ""
+    """The JetStream consumer or RabbitMQ queue."""
+    sequence: int = 0
+    transport_id: str = ""
+    headers: dict[str, str] = {}
+    overflow: Overflow | None = None
+    attempt: int = 1
+    due: float = 0.0
+    history: list[Failure] = []
+    redrive: int = 0
+    repairs: str = ""
+    """The id of the dead letter that this record redrives."""
+    force: bool = False
+
+    def as_headers(self) -> Headers:
+        return [(ENVELOPE_HEADER, encode(self))]
+
+
+_decode_envelope = msgspec.json.Decoder(Envelope).decode
+_LAST_TIME = 253_402_000_000  # the year 9999, beyond which datetime cannot count
+
+
+def read_envelope(record: Record) -> Envelope | None:
+    """None if another producer wrote the record. Raises ValueError if the header is unusable."""
+    for name, value in record.headers:
+        if name == ENVELOPE_HEADER:
+            if len(value or b"") > MAX_RECORD - MAX_BODY:
+                raise ValueError("it is too long")
+            envelope = _decode_envelope(value or b"")
+            if envelope.v != VERSION:
+                raise ValueError(f"its version is {envelope.v}, and this release reads {VERSION}")
+            if not (envelope.origin and envelope.attempt > 0 and envelope.redrive >= 0):
+                raise ValueError("its origin, attempt or redrive number is not valid")
+            if not 0 <= envelope.received < _LAST_TIME:
+                raise ValueError("its receive time is not valid")
+            return envelope
+    return None
+
+
+def foreign_envelope(record: Record) -> Envelope:
+    """The timestamp in the origin keeps a recreated topic's offsets apart from the old ones."""
+    position = f"{record.topic}:{record.partition}:{record.offset}"
+    return Envelope(
+        VERSION,
+        origin=f"kafka:{position}:{record.timestamp}",
+        received=min(max(record.timestamp / 1000, 0), _LAST_TIME - 1),
+        subject=record.topic,
+        transport_id=position,
+        headers=text_headers(pair for pair in record.headers if pair[0] != ENVELOPE_HEADER),
+    )
+
+
+def text_headers(headers: Iterable[tuple[object, object]]) -> dict[str, str]:
+    """A source's headers as text. Those that do not fit in MAX_HEADERS are counted and left out."""
+    kept: dict[str, str] = {}
+    room, dropped = MAX_HEADERS, 0
+    for pair in headers:
+        name, value = map(as_text, pair)
+        size = len(encode((name, value)))
+        if size <= room:
+            kept[name], room = value, room - size
+        else:
+            dropped += 1
+    if dropped:
+        kept["streamapp-headers-dropped"] = str(dropped)
+    return kept
+
+
+def as_text(value: object) -> str:
+    """Anything as text that JSON and UTF-8 can carry."""
+    if isinstance(value, bytes | bytearray):
+        return value.decode(errors="backslashreplace")
+    return "" if value is None else str(value).encode(errors="backslashreplace").decode()
+
+
+# The changelog: two kinds of marker.
+
+
+class Done(msgspec.Struct, array_like=True, gc=False):
+    """Every effect of the message with this identity is done."""
+
+    v: int
+    origin: str
+    """Whose delivery did the work. Empty if the effect's own guard found it done."""
+    redrive: int
+    result: str | None
+
+
+class Progress(msgspec.Struct, array_like=True, gc=False):
+    """The next delivery that an origin is owed. Records from before it have been dealt with.
+
+    A retry moves it to the next attempt, and a dead letter to the next redrive.
+    """
+
+    v: int
+    redrive: int
+    attempt: int
+
+
+read_done = msgspec.json.Decoder(Done).decode
+read_progress = msgspec.json.Decoder(Progress).decode
+
+
+def done_key(identity: tuple[str, ...], origin: str, fingerprint: bytes = b"") -> bytes:
+    return short_key(encode(identity or origin) + fingerprint.hex().encode())
+
+
+def progress_key(origin: str) -> bytes:
+    return short_key(b"@" + origin.encode())
+
+
+# The dead-letter topic: entries, and what has happened to them since.
+
+
+class DeadLetter(msgspec.Struct, tag="dead_letter", kw_only=True):
+    v: int = VERSION
+    id: str
+    pipeline: str
+    kind: str
+    error: str
+    error_type: str
+    received_at: datetime
+    """When it became a dead letter."""
+    transport_msg_id: str
+    subject: str
+    stream: str
+    consumer: str
+    nats_sequence: int
+    deliveries: int
+    reply: str = ""
+    headers: dict[str, str]
+    body: str
+    """For reading. `body_base64` or `overflow`, where one is set, has the exact bytes."""
+    body_base64: str | None = None
+    overflow: Overflow | None = None
+    origin: str
+    first_received: float
+    identity: list[str]
+    redrive: int
+    repairs: str
+    """The id of the entry whose redrive failed and left this one."""
+    force: bool
+    attempts: list[Failure]
+    partition: int
+    key_base64: str | None
+
+    def exact_body(self) -> bytes:
+        """The original bytes, unless `overflow` has them."""
+        return self.body.encode() if self.body_base64 is None else base64.b64decode(self.body_base64)
+
+
+class Resolution(msgspec.Struct, tag="resolution", kw_only=True):
+    """A redriven message has ended well."""
+
+    v: int = VERSION
+    id: str
+    at: datetime
+    outcome: Literal["done", "duplicate", "filtered"]
+    result: str | None = None
+
+
+def dead_letter_id(pipeline: str, origin: str, redrive: int) -> str:
+    return f"{blake2b(encode((pipeline, origin)), digest_size=10).hexdigest()}-{redrive}"
+
+
+_SECRET_HEADER = re.compile(r"auth(?!or\b)|cookie|token|secret|password|api.?key", re.IGNORECASE)
+
+
+def without_secrets(headers: Mapping[str, str]) -> dict[str, str]:
+    return {name: "***" if _SECRET_HEADER.search(name) else text for name, text in headers.items()}
+
+
+# The control topic: compacted, and read whole by every worker.
+
+
+class Layout(msgspec.Struct, tag="layout", kw_only=True):
+    """What a pipeline's markers were written under. Key: ``layout/PIPELINE``."""
+
+    v: int = VERSION
+    partitions: int
+    identity_fields: list[str]
+
+
+class Pause(msgspec.Struct, tag="pause", kw_only=True):
+    """Key: ``pause/PIPELINE``."""
+
+    v: int = VERSION
+    paused: bool
+    by: str
+    at: datetime
+    reason: str = ""

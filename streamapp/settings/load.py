@@ -1,0 +1,115 @@
+"""Reads settings from a file, the environment and flags, each overriding the one before."""
+
+import codecs
+import difflib
+import os
+import tomllib
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+from pydantic import BaseModel, ValidationError
+
+from streamapp.errors import SetupError
+from streamapp.settings.model import Settings
+
+CONFIG_VARIABLE = "STREAMAPP_CONFIG"
+DEFAULT_FILE = Path("streamapp.toml")
+MAX_FILE_SIZE = 1_000_000
+
+_Model = TypeVar("_Model", bound=BaseModel)
+
+
+def load(
+    path: Path | None = None,
+    flags: Mapping[str, object] = {},
+    environ: Mapping[str, str] = os.environ,
+) -> Settings:
+    """``flags`` has dotted keys, such as ``log.level``."""
+    variables = dict(_variables(environ))
+    if path is None and environ.get(CONFIG_VARIABLE):
+        path = Path(environ[CONFIG_VARIABLE])
+    if path is None and (DEFAULT_FILE.exists() or not variables):
+        path = DEFAULT_FILE
+    values = _read(path) if path else {}
+    for key, value in (*variables.items(), *flags.items()):
+        assign(values, key, value)
+    return validate(Settings, values)
+
+
+def _variables(environ: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    # Without a double underscore it names no setting: Kubernetes sets STREAMAPP_PORT, for one.
+    for name, value in environ.items():
+        if name.startswith("STREAMAPP_") and "__" in name and value:
+            yield name.removeprefix("STREAMAPP_").lower().replace("__", "."), value
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        with path.expanduser().open("rb") as file:
+            data = file.read(MAX_FILE_SIZE + 1)
+    except OSError as error:
+        raise SetupError(
+            f"cannot read the settings file {path}: {error.strerror}. "
+            f"Name one with --config or {CONFIG_VARIABLE}, or write one with `streamapp init`"
+        ) from None
+    if len(data) > MAX_FILE_SIZE:
+        raise SetupError(f"{path} is over 1 MB, too large for a settings file: check the path")
+    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = data.decode("utf-16" if utf16 else "utf-8-sig")
+        return tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
+    except UnicodeError:
+        raise SetupError(f"{path} is not UTF-8 text: save it as UTF-8") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise SetupError(
+            f"{path} is not valid TOML: {error}. Text values need straight quotes, "
+            'as in key = "30s"'
+        ) from None
+
+
+def assign(values: dict[str, Any], key: str, value: object) -> None:
+    """Set a dotted key in nested tables."""
+    *tables, leaf = key.split(".")
+    for table in tables:
+        values = values.setdefault(table, {})
+        if not isinstance(values, dict):
+            raise SetupError(f"cannot set {key}: {table} is a value, not a section")
+    # A secret and its file are one setting, so the later source wins in either form.
+    values.pop(f"{leaf}_file", None)
+    values[leaf] = value
+
+
+def validate(model: type[_Model], values: object, within: Sequence[str] = ()) -> _Model:
+    try:
+        return model.model_validate(values)
+    except ValidationError as invalid:
+        problems = [_describe(model, error, within) for error in invalid.errors()]
+        raise SetupError("wrong settings: " + "; ".join(problems)) from None
+
+
+def _describe(model: type[BaseModel], error: Mapping[str, Any], within: Sequence[str]) -> str:
+    place = [str(part) for part in error["loc"]]
+    key = ".".join([*within, *place])
+    if error["type"] == "missing":
+        return f"{key} is required"
+    if error["type"] in ("model_type", "dict_type"):
+        return f"{key} must be a section, written [{key}]"
+    if error["type"] != "extra_forbidden":
+        return f"{key}: {error['msg'].removeprefix('Value error, ')}"
+    known = [name.split(".") for name in keys(model)]
+    siblings = [name[-1] for name in known if name[:-1] == place[:-1]]
+    for close in difflib.get_close_matches(place[-1].lower(), siblings, n=1):
+        return f"{key} is unknown: did you mean {'.'.join([*within, *place[:-1], close])}?"
+    if elsewhere := [".".join([*within, *name]) for name in known if name[-1] == place[-1]]:
+        return f"{key} is unknown: did you mean {' or '.join(elsewhere)}?"
+    return f"{key} is unknown: the keys there are {', '.join(siblings)}"
+
+
+def keys(model: type[BaseModel]) -> Iterator[str]:
+    """Every dotted key of a model, sections included."""
+    for name, field in model.model_fields.items():
+        yield name
+        for kind in (field.annotation, *get_args(field.annotation)):
+            if isinstance(kind, type) and issubclass(kind, BaseModel):
+                yield from (f"{name}.{key}" for key in keys(kind))

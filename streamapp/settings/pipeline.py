@@ -1,0 +1,67 @@
+"""The settings that every pipeline has."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from streamapp.settings.types import Duration, Durations, Section, Words
+
+
+class RetrySettings(Section):
+    backoff: Annotated[Durations, Field(min_length=1)] | None = None
+    """The delays as a list. The last one repeats."""
+    base: Annotated[Duration, Field(gt=0)] | None = None
+    """The delays as a formula: `base` doubles with each retry. Default: 1 s."""
+    max_delay: Annotated[Duration, Field(gt=0)] | None = None
+    """The formula's longest delay. Default: 60 s."""
+    max_deliver: Annotated[int, Field(ge=1)] | None = None
+    """Attempts in all, the first included. Default: 6."""
+
+    @model_validator(mode="after")
+    def _list_or_formula(self) -> Self:
+        if self.backoff and (self.base or self.max_delay):
+            raise ValueError("give either backoff, or base and max_delay")
+        return self
+
+
+class PipelineSettings(Section):
+    """A pipeline's section. A module adds keys of its own in a subclass named ``Settings``."""
+
+    module: str | None = None
+    """The Python module that defines the pipeline. The shipped pipelines need none."""
+    source: Literal["nats", "rabbitmq", "kafka"] | None = None
+    """What feeds it. Default: `nats` with a subject, `rabbitmq` with a queue, else `kafka`."""
+
+    subject: str | None = None
+    """NATS: the subject to consume. It may have wildcards."""
+    stream: str | None = None
+    """NATS: the stream. Default: the one that holds the subject, or a new one."""
+    consumer: str | None = None
+    """NATS: the durable consumer, or in core mode the queue group. Default: PREFIX-PIPELINE."""
+
+    queue: str | None = None
+    """RabbitMQ: the queue to consume."""
+    queue_type: Literal["classic", "quorum"] = "quorum"
+    """RabbitMQ: the type of a new queue."""
+    exchange: str | None = None
+    """RabbitMQ: the exchange to bind a new queue to."""
+    exchange_type: Literal["topic", "direct", "fanout"] = "topic"
+    """RabbitMQ: the type of a new exchange."""
+    routing_keys: Words = ["#"]
+    """RabbitMQ: the keys to bind with."""
+    prefetch: Annotated[int, Field(ge=1, le=65535)] = 1000
+    """RabbitMQ: the most messages between the queue and Kafka at one time."""
+
+    retry: RetrySettings = RetrySettings()
+    hold_on_outage: bool = True
+    """Wait in place while a dependency is down, rather than spend attempts."""
+    timeout: Annotated[Duration, Field(gt=0)] = 30.0
+    """The longest that one call of the handler may take."""
+    concurrency: Annotated[int, Field(ge=1, le=10_000)] = 16
+    """The most calls of the handler at one time, in one worker."""
+    rate_limit: Annotated[float, Field(gt=0)] | None = None
+    """The most messages a second that one worker hands to the handler."""
+    batch_size: Annotated[int, Field(ge=1, le=100_000)] = 1000
+    """The most messages in one call of a batch handler."""
+    retention: Annotated[Duration, Field(ge=60)] = 14 * 86400.0
+    """How long a new input topic keeps a message, and so how far back a replay can reach."""

@@ -1,0 +1,159 @@
+"""Finds each configured pipeline's code, and joins it with its settings."""
+
+import difflib
+import importlib
+import inspect
+import os
+import re
+import sys
+import traceback
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any, Literal
+
+from streamapp.dependency import Dependency
+from streamapp.errors import SetupError
+from streamapp.pipeline import Pipeline, Steps
+from streamapp.records import Topics
+from streamapp.redaction import explain
+from streamapp.settings.load import validate
+from streamapp.settings.model import Settings
+from streamapp.settings.pipeline import PipelineSettings
+from streamapp.settings.schedule import Schedule
+
+SHIPPED = ("telegrams", "alarms")
+"""These need no ``module``: they are found under ``agents``."""
+
+_READERS = ("identity", "decode", "accept", "order_key", "fingerprint", "split", "read_file")
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A pipeline as this installation runs it."""
+
+    pipeline: Pipeline
+    options: PipelineSettings
+    settings: Settings
+
+    @property
+    def name(self) -> str:
+        return self.pipeline.name
+
+    @property
+    def steps(self) -> Steps:
+        return self.pipeline._steps
+
+    @property
+    def topics(self) -> Topics:
+        return Topics(self.settings.kafka.prefix, self.name)
+
+    @property
+    def source(self) -> Literal["nats", "rabbitmq", "kafka"]:
+        options = self.options
+        return options.source or (
+            "nats" if options.subject else "rabbitmq" if options.queue else "kafka"
+        )
+
+    @property
+    def schedule(self) -> Schedule:
+        nats = self.settings.nats if self.source == "nats" else None
+        return Schedule.of(self.options.retry, nats.consumer_rules if nats else None)
+
+
+def load_plans(settings: Settings) -> list[Plan]:
+    if not settings.pipelines:
+        raise SetupError("no pipeline is configured: add a section such as [pipelines.telegrams]")
+    return [load_plan(settings, name) for name in settings.pipelines]
+
+
+def load_plan(settings: Settings, name: str) -> Plan:
+    """The module holds a `Pipeline` of that name, or a function ``build(settings)`` for one."""
+    if name not in settings.pipelines:
+        known = ", ".join(settings.pipelines) or "none"
+        raise SetupError(f"no pipeline {name!r} is configured; the settings have: {known}")
+    if not re.fullmatch(r"[a-z][a-z0-9_-]{0,62}", name):
+        raise SetupError(f"rename [pipelines.{name}]: use lower-case letters, digits, _ and -")
+    section = settings.pipelines[name]
+    module = _import(name, section.get("module"))
+    model = getattr(module, "Settings", None)
+    if not (isinstance(model, type) and issubclass(model, PipelineSettings)):
+        model = PipelineSettings
+    options = validate(model, section, within=("pipelines", name))
+    plan = Plan(_find(module, name, options), options, settings)
+    verify(plan.pipeline)
+    _verify_source(plan)
+    for need in plan.pipeline.needs:
+        need.configure(settings)
+    return plan
+
+
+def _import(name: str, module: Any) -> ModuleType:
+    if module is None and name not in SHIPPED:
+        close = difflib.get_close_matches(name, SHIPPED, n=1)
+        hint = f", or did you mean [pipelines.{close[0]}]?" if close else ""
+        raise SetupError(f'[pipelines.{name}] needs a key such as module = "shop.{name}"{hint}')
+    # A console script leaves the working directory off the path, unlike `python -m`.
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    module = str(module or f"agents.{name}.pipeline")
+    try:
+        return importlib.import_module(module)
+    except SetupError:
+        raise
+    except Exception as error:
+        raise SetupError(
+            f"pipelines.{name}.module: cannot import {module}: {_locate(error)}. It must be "
+            "installed beside streamapp, on PYTHONPATH or in the working directory, and load cleanly"
+        ) from None
+
+
+def _locate(error: Exception) -> str:
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    place = "" if frame.filename.startswith("<") else f" ({frame.filename}, line {frame.lineno})"
+    return f"{type(error).__name__}: {explain(error)}{place}"
+
+
+def _find(module: ModuleType, name: str, options: PipelineSettings) -> Pipeline:
+    candidates = [value for value in vars(module).values() if isinstance(value, Pipeline)]
+    if not candidates and callable(build := getattr(module, "build", None)):
+        try:
+            candidates = [build(options)]
+        except SetupError:
+            raise
+        except Exception as error:
+            raise SetupError(f"{module.__name__}.build failed: {_locate(error)}") from None
+    for candidate in candidates:
+        if isinstance(candidate, Pipeline) and candidate.name == name:
+            return candidate
+    raise SetupError(
+        f"{module.__name__} has no Pipeline({name!r}) for [pipelines.{name}]: define one at its "
+        "top level or return one from build(settings), with the same name as the section"
+    )
+
+
+def verify(pipeline: Pipeline) -> None:
+    """Refuse the mistakes that would otherwise turn every message into a dead letter."""
+    name = pipeline.name
+    if not (pipeline._steps.handler or pipeline._steps.batch_handler):
+        raise SetupError(f"pipeline {name} has no handler: decorate one with @{name}.handler")
+    for reader in _READERS:
+        function = getattr(pipeline, reader)
+        if inspect.iscoroutinefunction(function) or not (function is None or callable(function)):
+            raise SetupError(f"pipeline {name}: {reader} must be a plain function, not async")
+    if not isinstance(pipeline.needs, list | tuple) or not all(
+        isinstance(need, Dependency) and hasattr(need, "name") for need in pipeline.needs
+    ):
+        raise SetupError(
+            f"pipeline {name}: needs must be a list of Http, Postgres, Nats or other "
+            "Dependency objects, each with a name"
+        )
+
+
+def _verify_source(plan: Plan) -> None:
+    if plan.source == "kafka":
+        return
+    key = "subject" if plan.source == "nats" else "queue"
+    if not getattr(plan.options, key):
+        raise SetupError(f"pipelines.{plan.name}.{key} is required with source = {plan.source!r}")
+    if getattr(plan.settings, plan.source) is None:
+        raise SetupError(f"pipeline {plan.name} is fed by {plan.source}: set {plan.source}.url")
