@@ -1,0 +1,175 @@
+"""Reads an ATS message by walking its type's layout."""
+
+import re
+
+from agents.telegrams.reading.ats_fields import (
+    AMENDMENT,
+    ARRIVAL,
+    CAATSM_NAMES,
+    LAYOUTS,
+    OTHER,
+    OTHER_KEYWORDS,
+    SUPPLEMENTARY,
+    SUPPLEMENTARY_KEYWORDS,
+    Field,
+    Layout,
+    Need,
+)
+from agents.telegrams.reading.telegram import Unreadable, quote
+
+_BRACKET = re.compile(r"[()]")
+_OTHER_KEYWORD = re.compile(r" ([A-Za-z]{3,8}+\d?)/")
+_SUPPLEMENTARY_KEYWORD = re.compile(r" ([A-Z])/")
+_NEXT_AMENDMENT = re.compile(r"-(?= ?\d\d? ?/)")
+# In these an unknown word before a slash is part of the value: RMK/TCAS AND/OR ACAS.
+_PROSE = frozenset({"remarks", "reroute_information", "operator", "supplementary_remarks"})
+
+
+def read_message(text: str, warnings: list[str]) -> dict[str, str]:
+    """Give ``bodyData`` for a text that begins with a bracket and a known type."""
+    text = " ".join(text.split())
+    if not text[:5].isupper():
+        text = text.upper()
+    end = _closing_bracket(text)
+    pieces = text[1:end].strip().split("-")
+    category = pieces[0][:3]
+    data = {"category": category}
+
+    _read_fields(category, pieces, data, warnings, closed=end < len(text))
+    if end == len(text):
+        warnings.append("the closing bracket is missing, so the last field may be cut short")
+    elif end < len(text) - 1:
+        warnings.append(f"text after the closing bracket: {quote(text[end + 1 :].strip())}")
+
+    for caatsm_name, name in CAATSM_NAMES[category].items():
+        if name in data:
+            data[caatsm_name] = data[name]
+    if category == "FPL":
+        elapsed = data.get("total_elapsed_time", "")
+        data["destination_and_total_time"] = data["destination_airport"] + elapsed
+    elif category == "ARR":
+        data.setdefault("departure_time", "")  # go-caatsm never leaves this key out
+    return data
+
+
+def _closing_bracket(text: str) -> int:
+    """Where the message ends, given that remarks may hold brackets; its length if nowhere."""
+    if text.find("(", 1) > 0:
+        depth = 0
+        for bracket in _BRACKET.finditer(text):
+            depth += 1 if bracket[0] == "(" else -1
+            if depth == 0:
+                return bracket.start()
+        return len(text) - text.endswith(")")
+    end = text.rfind(")")
+    return end if end > 0 else len(text)
+
+
+def _read_fields(
+    category: str, pieces: list[str], data: dict[str, str], warnings: list[str], *, closed: bool
+) -> None:
+    layout = LAYOUTS[category]
+    at, count = 0, len(pieces)
+    for index, (field, need) in enumerate(layout, 1):
+        if at == count and need is Need.OPTIONAL:
+            continue
+        text = pieces[at].strip().upper() if at < count else ""
+        match = field.reads.fullmatch(text)
+        end = at + 1
+
+        if match is None:
+            if need is Need.OPTIONAL:
+                continue
+            # Without a closing bracket, fields that run out show a message cut off in transit.
+            if need is Need.ESSENTIAL or (end >= count and not closed and field.number < 18):
+                raise Unreadable(f"{category} {_complaint(field, text)}", category=category)
+            if at == count or (text and _is_next(text, layout[index : index + 1])):
+                warnings.append(_complaint(field, ""))
+                continue
+            warnings.append(_complaint(field, text))
+        elif need is Need.OPTIONAL and field.number == 16 and not _is_diverted(pieces, end):
+            continue
+
+        if field.free_text:
+            if end < count:
+                end = _end_of_free_text(pieces, end, layout[index:], field)
+            if end > at + 1 or field.number >= 18:
+                text = "-".join(pieces[at:end]).strip()  # in the case that it was written in
+                match = field.reads.fullmatch(text)
+        at = end
+
+        if text and field.whole:
+            data[field.whole] = text
+        if match is not None:
+            if field.allows is not None and not field.allows.fullmatch(text):
+                warnings.append(_complaint(field, text))
+            if match.lastindex:
+                for name, value in match.groupdict().items():
+                    if value:
+                        data[name] = value
+            else:
+                _read_groups(field, text, data)
+
+    if at < count:
+        rest = "-".join(pieces[at:]).strip()
+        warnings.append(f"more fields than {category} has: {quote(rest)}")
+
+
+def _is_diverted(pieces: list[str], at: int) -> bool:
+    """Fields 16 and 17 look alike, and only the ARR of a diverted flight has both."""
+    return at < len(pieces) and bool(ARRIVAL.reads.fullmatch(pieces[at].strip().upper()))
+
+
+def _complaint(field: Field, found: str) -> str:
+    return f"{field}: expected {field.expected}; found {quote(found)}"
+
+
+def _is_next(piece: str, later: Layout) -> bool:
+    """Whether a piece reads as one of the later fields."""
+    piece = piece.strip().upper()
+    return any(field.reads.fullmatch(piece) for field, _ in later)
+
+
+def _end_of_free_text(pieces: list[str], start: int, later: Layout, current: Field) -> int:
+    """The index of the first piece that is not part of the current field's text."""
+    for end in range(start, len(pieces)):
+        if current.number >= 18:
+            if _is_next(pieces[end], later[:1]):
+                return end
+        # Any word reads as a callsign, so after field 5 it takes the flight rules to be sure.
+        elif _is_next(pieces[end], later[:1]) and (
+            current.number != 5 or _is_next("".join(pieces[end + 1 : end + 2]), later[1:2])
+        ):
+            return end
+    # If the field that must follow is nowhere, let it complain about the very next piece.
+    return len(pieces) if current.number >= 18 else start
+
+
+def _read_groups(field: Field, text: str, data: dict[str, str]) -> None:
+    """Give each group of fields 18, 19 and 22 a key of its own."""
+    if field is OTHER and text != "0":
+        data["other_info"] = text
+        _read_keywords(_OTHER_KEYWORD.split(" " + text), OTHER_KEYWORDS, data)
+    elif field is SUPPLEMENTARY:
+        _read_keywords(_SUPPLEMENTARY_KEYWORD.split(" " + text), SUPPLEMENTARY_KEYWORDS, data)
+    elif field is AMENDMENT:
+        for amendment in _NEXT_AMENDMENT.split(text):
+            number, _, content = amendment.partition("/")
+            _add(data, f"amended_field_{int(number)}", content.strip())
+
+
+def _read_keywords(parts: list[str], names: dict[str, str], data: dict[str, str]) -> None:
+    name = None
+    for keyword, value in zip(parts[1::2], parts[2::2], strict=True):
+        known = names.get(keyword.upper())
+        if known is None and name in _PROSE:
+            value = f"{keyword}/{value}"
+        else:
+            name = known
+        if name is not None:
+            _add(data, name, value.strip())
+
+
+def _add(data: dict[str, str], name: str, value: str) -> None:
+    if value:
+        data[name] = f"{data[name]} {value}" if name in data else value

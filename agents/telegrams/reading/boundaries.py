@@ -1,0 +1,208 @@
+"""Decides, line by line, where one telegram ends and the next begins.
+
+Start and ending signals settle it when they are there. Without them it depends on what is being
+read: anything may follow a finished ATS message, whereas free text may quote one.
+"""
+
+import re
+from collections.abc import Iterator
+from enum import Enum, auto
+
+from agents.telegrams.reading import patterns
+from agents.telegrams.reading.patterns import ADDRESS, HEADING, PRIORITY
+from agents.telegrams.reading.telegram import MAX_TELEGRAM_BYTES
+
+Piece = tuple[int, bytes]
+"""The number of a telegram's first line, and its bytes."""
+
+
+class Reading(Enum):
+    NOTHING = auto()
+    HEADER = auto()
+    ATS = auto()
+    ATS_AFTER_NNNN = auto()  # its bracket is still open, so the NNNN may be part of a remark
+    FINISHED_ATS = auto()
+    REPORT = auto()
+    BULLETIN = auto()
+    NOTAM = auto()
+    FREE_TEXT = auto()
+
+
+# How much envelope a telegram has. What free text quotes has less than the text around it.
+_BARE, _ADDRESSED, _HEADED, _SIGNALLED = range(4)
+
+_LINE = re.compile(
+    (
+        rf"(?P<start>ZCZC|\x01)|(?P<ending>N{{4,}}+\s*+\x03?$|\x03$)|(?P<ats>{patterns.ATS})"
+        rf"|(?P<heading>{HEADING}(?: ++\d{{6,8}}\b.{{0,40}})?$)"
+        rf"|(?P<address>{PRIORITY}(?:\s++{ADDRESS})++$)"
+        rf"|(?P<origin>\d{{6}}\s*+[A-Z]{{8}}\b|\.{ADDRESS})"
+        rf"|(?P<report_type>{patterns.REPORT_TYPE}(?: AMD| COR)?$)"
+        rf"|(?P<report>{patterns.REPORT_TYPE})|(?P<untyped_report>{patterns.UNTYPED_REPORT})"
+        rf"|(?P<bulletin>{patterns.BULLETIN})|(?P<notam>{patterns.NOTAM})"
+        rf"|(?P<service>{patterns.SERVICE})"
+        rf"|(?P<header>(?:[A-Z]{{2}} )?(?:{ADDRESS}\s*+)++$|\.$|{patterns.PREAMBLE}$|$)"
+    ).encode()
+)
+_OPENS = {
+    "ats": Reading.ATS,
+    "report": Reading.REPORT,
+    "untyped_report": Reading.REPORT,
+    "report_type": Reading.BULLETIN,
+    "bulletin": Reading.BULLETIN,
+    "notam": Reading.NOTAM,
+    "service": Reading.FREE_TEXT,
+}
+_ENVELOPE_LINES = frozenset({"start", "heading", "address", "origin", "header"})
+_ATS = re.compile(patterns.ATS.encode())
+_TIMED_REPORT = re.compile(rb" \d{6}Z")
+_LATE_START = re.compile(rf"ZCZC {HEADING}\b".encode())
+_FOLDED_HEADER = re.compile(rf"(?:{HEADING} (?:\d++ )?)?{PRIORITY} {ADDRESS}".encode())
+_INLINE_ENDING = re.compile(rb"[)=]\s{0,9}NNNN$|\x03$")
+_SEPARATOR = re.compile(rb"[-=*_#~+.\s\x00\x03\x1a]*+")
+_PADDING = b" \t\r\n\x0b\x0c\x00\x02\x07\x1a"
+_BOM = b"\xef\xbb\xbf"
+
+
+class Boundaries:
+    """Is fed lines, and yields each telegram as soon as it is known to be whole."""
+
+    def __init__(self) -> None:
+        self._lines: list[bytes] = []
+        self._size = 0
+        self._first_line = 0
+        self._reading = Reading.NOTHING
+        self._envelope = _BARE
+        self._open_brackets = 0
+        self._reports = 0
+        # Where what may be the next telegram's header began: index, line number, envelope.
+        self._candidate: tuple[int, int, int] | None = None
+
+    def feed(self, number: int, raw: bytes) -> Iterator[Piece]:
+        """Take a line, with the white space and line ends that came before it."""
+        line = raw.strip(_PADDING).removeprefix(_BOM).lstrip(_PADDING).upper()
+        found = _LINE.match(line)
+        kind = (found.lastgroup if found else None) or "other"
+        between = self._reading in (Reading.NOTHING, Reading.FINISHED_ATS) or not self._envelope
+        if kind == "other" and between and _LATE_START.search(line, 0, 100):
+            kind = "start"
+
+        if self._reading is not Reading.NOTHING:
+            if self._begins_another(kind, line):
+                yield from self.finish()
+            elif self._reading is not Reading.HEADER:
+                yield from self._watch_for_header(kind, line, number)
+        if self._reading is Reading.NOTHING:
+            if kind == "ending" or _SEPARATOR.fullmatch(line):
+                return
+            self._begin(kind, line, number)
+
+        # Past the limit the telegram is refused anyway, and only its end is of interest.
+        if self._size <= MAX_TELEGRAM_BYTES:
+            self._lines.append(raw if self._lines else raw.lstrip())
+            self._size += len(self._lines[-1])
+        if self._advance(kind, line):
+            yield from self.finish()
+
+    def finish(self) -> Iterator[Piece]:
+        """Yield what has been gathered, since nothing more belongs to it."""
+        lines, self._lines, self._size = self._lines, [], 0
+        self._reading, self._candidate = Reading.NOTHING, None
+        if lines:
+            yield self._first_line, b"".join(lines)
+
+    def _begin(self, kind: str, line: bytes, number: int) -> None:
+        self._first_line, self._reports = number, 0
+        self._reading, self._envelope = Reading.HEADER, _envelope_of(kind, line)
+
+    def _begins_another(self, kind: str, line: bytes) -> bool:
+        reading = self._reading
+        if kind == "start":
+            return self._lines != [b"\x01"]
+        if reading is Reading.HEADER:
+            return False
+        if reading is Reading.ATS_AFTER_NNNN:
+            return kind not in ("other", "header") or line.count(b")") <= line.count(b"(")
+        if reading is Reading.FINISHED_ATS:
+            return kind in _OPENS or kind in ("heading", "address")
+        if kind not in _OPENS or self._candidate:
+            return False
+        if reading is Reading.FREE_TEXT:
+            return self._envelope == _BARE
+        if kind == "ats":
+            return True
+        if reading is Reading.NOTAM:
+            if line.startswith(b"Q)"):
+                return False
+            if kind == "notam" or self._lines[-1].rstrip().endswith(b")"):
+                return True
+        if reading in (Reading.ATS, Reading.NOTAM):  # their lines may begin with any word
+            return kind == "bulletin" or (kind == "report" and bool(_TIMED_REPORT.search(line)))
+        if kind in ("report", "report_type", "untyped_report"):
+            if self._envelope != _BARE:
+                return False
+            return reading is Reading.REPORT or (kind != "untyped_report" and self._reports > 0)
+        return True
+
+    def _watch_for_header(self, kind: str, line: bytes, number: int) -> Iterator[Piece]:
+        """Cut before a header that has no start signal, once its later lines bear it out."""
+        candidate = self._candidate
+        if kind == "heading" or (kind == "address" and candidate is None):
+            self._candidate = len(self._lines), number, _envelope_of(kind, line)
+        elif candidate and kind not in ("address", "header"):
+            index, first_line, envelope = candidate
+            self._candidate = None
+            quoted = self._reading is Reading.FREE_TEXT and envelope < self._envelope
+            if (kind == "origin" or kind in _OPENS) and not quoted:
+                header = b"".join(self._lines[index:]).lstrip()
+                del self._lines[index:]
+                yield from self.finish()
+                self._lines, self._size = [header], len(header)
+                self._first_line, self._reports = first_line, 0
+                self._reading, self._envelope = Reading.HEADER, envelope
+
+    def _advance(self, kind: str, line: bytes) -> bool:
+        """Move on by a line of the current telegram, and say whether it was the last."""
+        if kind == "ending":
+            if self._reading is Reading.ATS and b"\x03" not in line:
+                self._reading = Reading.ATS_AFTER_NNNN
+                return False
+            return True
+        if self._reading is Reading.HEADER:
+            self._open_brackets = 0
+            self._reading = self._text_opened_by(kind, line)
+
+        bare = self._envelope == _BARE
+        if self._reading in (Reading.ATS, Reading.ATS_AFTER_NNNN):
+            self._open_brackets += line.count(b"(") - line.count(b")")
+            closed = self._open_brackets <= 0 and line.endswith(b")")
+            self._reading = Reading.FINISHED_ATS if closed else Reading.ATS
+            if closed and bare:
+                return True
+        elif self._reading in (Reading.REPORT, Reading.BULLETIN):
+            self._reports += kind in ("report", "untyped_report") or line.endswith(b"=")
+            if bare and self._reading is Reading.REPORT and line.endswith(b"="):
+                return True
+        return bool(_INLINE_ENDING.search(line, max(0, len(line) - 16)))
+
+    def _text_opened_by(self, kind: str, line: bytes) -> Reading:
+        if kind in _OPENS:
+            return _OPENS[kind]
+        if self._envelope == _BARE:
+            return Reading.FREE_TEXT
+        first = len(self._lines) == 1
+        if (first or kind in _ENVELOPE_LINES) and _ATS.search(line):
+            return Reading.ATS  # the line breaks of the envelope were lost
+        return Reading.HEADER if first or kind in _ENVELOPE_LINES else Reading.FREE_TEXT
+
+
+def _envelope_of(kind: str, line: bytes) -> int:
+    """How much envelope a telegram has, by its first line."""
+    if kind == "start":
+        return _SIGNALLED
+    # SITA counts for more than a plain address, because its texts quote AFTN telegrams.
+    if kind == "heading" or (kind == "address" and line.startswith(b"Q")):
+        return _HEADED
+    if kind in ("address", "origin") or _FOLDED_HEADER.match(line):
+        return _ADDRESSED
+    return _BARE

@@ -1,0 +1,45 @@
+"""The keys of a telegram: one that orders it among its flight's, one that tells copies apart."""
+
+import re
+from hashlib import blake2b
+
+from agents.telegrams.reading.patterns import ADDRESS, ATS_TYPE, STATION
+from agents.telegrams.reading.telegram import Telegram
+
+_SEARCHED_BYTES = 2048  # enough for the longest address list
+_CALLSIGN = re.compile(
+    rf"\( ?(?:ALR[^-]{{0,30}}-[^-]{{0,200}}|{ATS_TYPE}[A-Z0-9/\s]{{0,30}}+)"
+    r"-\s{0,9}([A-Z0-9]{2,12})".encode()
+)
+_STATION = re.compile(
+    rf"(?:METAR|SPECI|TAF)\s{{1,9}}(?:(?:AMD|COR|RTD)\s{{1,9}})?({STATION})\s".encode()
+)
+_UNTYPED_STATION = re.compile(rf"\b({STATION}) \d{{6}}Z".encode())
+_ORIGINATOR = re.compile(rf"[\r\n][ \t]{{0,80}}+(?:\d{{6}} {{1,9}}|\.)({ADDRESS})".encode())
+
+
+def order_key(body: bytes) -> bytes | None:
+    """The callsign, else the weather station, else the originator, found without parsing."""
+    head = body[:_SEARCHED_BYTES].upper()
+    found = (
+        _CALLSIGN.search(head)
+        or _STATION.search(head)
+        or _UNTYPED_STATION.search(head)
+        or _ORIGINATOR.search(head)
+    )
+    return found[1] if found else None
+
+
+def fingerprint(telegram: Telegram) -> bytes:
+    """Sixteen bytes that are equal for equal content, line ends and padding aside."""
+    return content_fingerprint(telegram.content)
+
+
+def content_fingerprint(text: str) -> bytes:
+    """The fingerprint of a stored ``content`` column.
+
+    Fingerprints are stored, so this must never change: BLAKE2b-128 of the UTF-8 text without
+    byte-order marks, its words parted at ASCII white space and joined by single spaces.
+    """
+    words = text.replace("\ufeff", "").encode().split()
+    return blake2b(b" ".join(words), digest_size=16).digest()

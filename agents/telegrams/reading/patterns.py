@@ -1,0 +1,29 @@
+"""How each part of a telegram begins: the patterns that splitting and parsing must agree on.
+
+They are written for upper-case text. Every repeat here and elsewhere in the package is bounded,
+possessive or anchored, so that reading takes linear time.
+"""
+
+from agents.telegrams.reading.ats_fields import LAYOUTS
+
+ATS_TYPE = f"(?:{'|'.join(LAYOUTS)})"
+# The type must end where field 3 can: "(DEPARTURES DELAYED)" is free text.
+ATS = rf"\( ?{ATS_TYPE}(?=\s{{0,9}}[-)]|\s{{0,9}}$| ?[A-Z]{{1,4}}/[A-Z]{{1,4}}\d|\d{{3}})"
+
+REPORT_TYPE = r"(?:METAR|SPECI|TAF)\b"
+STATION = r"[A-Z][A-Z0-9]{3}"
+UNTYPED_REPORT = rf"{STATION} \d{{6}}Z "
+BULLETIN = r"[A-Z]{4}\d\d [A-Z]{4} \d{6}\b"
+
+NOTAM = r"\(? ?(?:(?:[A-Z]\d{1,4}/\d\d|\d{6})\s)?NOTAM[NRC]\b|\(?Q\) ?[A-Z]{4}/Q"
+SERVICE = r"SVC\b"
+
+TEXT = f"(?:{ATS}|{REPORT_TYPE}|{BULLETIN}|{NOTAM}|{SERVICE})"
+
+# Lines that may stand before an ATS message without making it a quotation.
+PREAMBLE = r"(?:BEGIN PART \d{1,3}|DUPE|PDM)"
+
+HEADING = r"[A-Z]{3}\d{3,5}"
+PRIORITY = r"(?:SS|DD|FF|GG|KK|JJ|LL|Q[A-Z])"
+ADDRESS = r"[A-Z][A-Z0-9]{6,7}\b"  # eight characters on the AFTN, seven on SITA
+DAY_TIME = r"(?:0[1-9]|[12]\d|3[01])(?:(?:[01]\d|2[0-3])[0-5]\d|2400)"

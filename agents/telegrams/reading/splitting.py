@@ -1,0 +1,128 @@
+"""Cuts a message, or a saved log, into its telegrams."""
+
+import codecs
+import re
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import BinaryIO
+
+from agents.telegrams.reading import patterns
+from agents.telegrams.reading.boundaries import Boundaries, Piece
+from agents.telegrams.reading.telegram import MAX_MESSAGE_BYTES, MAX_TELEGRAM_BYTES
+
+_CHUNK = 64 * 1024
+
+# A line also ends where two telegrams meet within it.
+_JOINT = (
+    rf"(?:NNNN|[)=])(?= {{0,80}}(?:\xef\xbb\xbf)?ZCZC\b)|\)(?= {{0,80}}{patterns.ATS})"
+    rf"|=(?= {{0,80}}{patterns.REPORT_TYPE})"
+)
+_LINE = re.compile(
+    (
+        rf"(\s*+(?:\xef\xbb\xbf)?+)\x01?+(?:[^\r\n\x01\x03)=N]++|(?!{_JOINT})[)=N])*+"
+        rf"(?:{_JOINT}|\x03|(?=[\r\n\x01]))"
+    ).encode(),
+    re.IGNORECASE,
+)
+_LINE_END = re.compile(rb"\r{0,2}\n|\r")
+_SIGNALLED = re.compile(rb"\s*+ZCZC[^()\x01\x03]*+(?:\([^()\x01\x03]*+\)\s*+NNNN\s*+)?")
+
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+
+
+def split(body: bytes) -> list[bytes]:
+    """The telegrams of a message, as slices of it; never an empty list."""
+    if len(body) > MAX_MESSAGE_BYTES or _is_plainly_one(body) or body.startswith(tuple(_MARKS)):
+        return [body]
+    pieces = [piece for _, piece in _pieces([body])]
+    if len(pieces) > 1:
+        return pieces
+    # A single telegram is kept as it came, unless a ruled line or the like was next to it.
+    if pieces and 0 not in body:
+        before, _, after = body.partition(pieces[0])
+        if before.strip() or after.strip().strip(b"N"):
+            return pieces
+    return [body]
+
+
+def split_log(stream: BinaryIO) -> Iterator[Piece]:
+    """Yield the line number and the bytes of each telegram in a log, as soon as it is whole.
+
+    A telegram past the size limit is cut short, though not so short that ``parse`` accepts it.
+    """
+    return _pieces(_as_utf8(_chunks(stream)))
+
+
+def _is_plainly_one(body: bytes) -> bool:
+    upper = body.upper()
+    return (
+        upper.count(b"ZCZC") == 1
+        and upper.count(b"NNNN") == 1
+        and upper.rstrip().endswith(b"NNNN")
+        and _SIGNALLED.fullmatch(upper) is not None
+    )
+
+
+def _pieces(chunks: Iterable[bytes]) -> Iterator[Piece]:
+    boundaries = Boundaries()
+    for number, line in _lines(chunks):
+        yield from boundaries.feed(number, line)
+    yield from boundaries.finish()
+
+
+def _lines(chunks: Iterable[bytes]) -> Iterator[tuple[int, bytes]]:
+    """Yield each line that is not blank, with its number and the white space before it."""
+    number, rest = 1, b""
+    for chunk in chunks:
+        buffer, at = rest + chunk, 0
+        while line := _LINE.match(buffer, at):
+            number += len(_LINE_END.findall(line[1]))
+            yield number, line[0]
+            at = line.end()
+        rest = buffer[at:]
+        # A teleprinter sends nothing after NNNN, so a pause there ends the line.
+        paused = len(chunk) < _CHUNK and rest.lstrip() == b"NNNN"
+        if paused or len(rest) > 2 * MAX_TELEGRAM_BYTES:
+            number += len(_LINE_END.findall(rest))
+            yield number, rest
+            rest = b""
+    if rest.strip():
+        yield number + len(_LINE_END.findall(rest)), rest
+
+
+def _chunks(stream: BinaryIO) -> Iterator[bytes]:
+    # read1 returns what a pipe has now, where read would wait for a full chunk.
+    read = getattr(stream, "read1", stream.read)
+    while chunk := read(_CHUNK):
+        yield chunk
+
+
+def _as_utf8(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    head = b""
+    while len(head) < 4 and (chunk := next(chunks, b"")):
+        head += chunk
+    encoding = _wide_encoding(head)
+    if encoding is None:
+        yield head.removeprefix(codecs.BOM_UTF8)
+        yield from chunks
+    else:
+        for text in codecs.iterdecode(chain([head], chunks), encoding, errors="replace"):
+            yield text.encode()
+
+
+def _wide_encoding(head: bytes) -> str | None:
+    for mark, encoding in _MARKS.items():
+        if head.startswith(mark):
+            return encoding
+    # Without a mark, UTF-16 shows as a NUL beside every ASCII character.
+    even, odd = head[0:32:2], head[1:32:2]
+    if len(odd) >= 2 and all(even) and not any(odd):
+        return "utf-16-le"
+    if len(odd) >= 2 and all(odd) and not any(even):
+        return "utf-16-be"
+    return None

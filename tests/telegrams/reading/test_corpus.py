@@ -1,0 +1,42 @@
+"""Telegrams from public sources. Their licences keep them out of this repository."""
+
+import io
+import json
+from datetime import UTC, datetime
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from agents.telegrams.reading import Telegram, Unreadable, read, split_log
+
+CORPUS = Path(__file__).parents[4] / "shared" / "telegrams" / "corpus.jsonl"
+RECORDS = [json.loads(line) for line in CORPUS.read_bytes().splitlines()] if CORPUS.exists() else []
+NOW = datetime(2025, 3, 20, tzinfo=UTC)
+
+pytestmark = pytest.mark.skipif(not RECORDS, reason="the outside corpus is not here")
+
+
+def pick(found, expected):
+    """The parts of ``found`` that ``expected`` speaks of."""
+    if isinstance(expected, dict) and isinstance(found, dict):
+        return {name: pick(found.get(name), value) for name, value in expected.items()}
+    return found
+
+
+@pytest.mark.parametrize("record", RECORDS, ids=lambda record: record["name"])
+def test_a_record_gives_its_expected_fields(record):
+    (item,) = read(record["text"].encode(), NOW)
+    if record["expect"].get("poison"):
+        assert isinstance(item, Unreadable)
+    else:
+        assert isinstance(item, Telegram), item
+        found = msgspec.structs.asdict(item) | {"body": item.body_data}
+        assert pick(found, record["expect"]) == record["expect"]
+
+
+@pytest.mark.parametrize("gap", ["\n", "\r\n\r\n"])
+def test_the_records_saved_as_one_log_come_apart_again(gap):
+    texts = [record["text"].strip() for record in RECORDS if record["text"]]
+    pieces = split_log(io.BytesIO(gap.join(texts).encode()))
+    assert [piece.decode() for _, piece in pieces] == texts
