@@ -1,7 +1,12 @@
 """Loopback ports that stay a stack's own while its servers are stopped."""
 
+import atexit
+import os
 import random
+import shutil
 import socket
+import tempfile
+from functools import cache
 from pathlib import Path
 
 from streamapp.errors import SetupError
@@ -14,6 +19,11 @@ HOST = "127.0.0.1"
 # Below the range that Linux and macOS give to outgoing connections, any of which could
 # otherwise take a stopped server's port.
 CANDIDATES = range(12000, 32000)
+
+
+def free_port() -> int:
+    """A port for this process to use, or to hand to a child, until it exits."""
+    return claim(_until_exit())
 
 
 def reserved(file: StateFile, label: str) -> int:
@@ -31,7 +41,7 @@ def claim(owner: Path) -> int:
     claims = cache_directory() / "ports"
     with locked(claims / ".lock"):
         for link in claims.iterdir():
-            if not link.exists():
+            if not os.path.exists(link):
                 link.unlink()
         # Not the shared generator: tests seed it, and would all try the same ports.
         for port in random.SystemRandom().sample(CANDIDATES, 500):
@@ -48,3 +58,10 @@ def is_free(port: int) -> bool:
     except OSError:
         return False
     return True
+
+
+@cache
+def _until_exit() -> Path:
+    directory = tempfile.mkdtemp(prefix="streamapp-ports-")
+    atexit.register(shutil.rmtree, directory, ignore_errors=True)
+    return Path(directory)

@@ -16,11 +16,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import wraps
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from urllib.parse import urlsplit
 
-from streamapp.stack.ports import HOST, claim
+from streamapp.stack.ports import HOST, free_port
 
 CHUNK = 256 * 1024
 
@@ -69,9 +67,7 @@ class Proxy:
         if parts.hostname not in (HOST, "localhost") or not parts.port:
             raise ValueError(f"The target must be a port on {HOST}.")
         self._target_port = parts.port
-        # A claimed port is still ours after a spell of refusing connections.
-        self._claim = TemporaryDirectory(prefix="streamapp-proxy-")
-        self.port = port or claim(Path(self._claim.name))
+        self.port = port or free_port()
         login, at, _ = parts.netloc.rpartition("@")
         self.url = target.replace(parts.netloc, f"{login}{at}{HOST}:{self.port}", 1)
         self.connections = 0
@@ -96,7 +92,6 @@ class Proxy:
             self._loop.call_soon_threadsafe(self._loop.stop)
             self._thread.join()
             self._loop.close()
-            self._claim.cleanup()
 
     @_in_proxy_thread
     async def heal(self, *, reset=True):

@@ -97,7 +97,7 @@ class RequestTracker:
     def __init__(self, directory, *, workers=4, timezone="UTC", settings=""):
         self.directory = Path(directory).resolve()
         self.directory.mkdir(parents=True, exist_ok=True)
-        self.port = ports.claim(self.directory)
+        self.port = ports.free_port()
         self.url = f"http://{ports.HOST}:{self.port}"
         self.api_url = f"{self.url}/REST/2.0"
         self._workers = workers

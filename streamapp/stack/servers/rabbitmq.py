@@ -47,7 +47,8 @@ class RabbitMQ(Server):
             "RABBITMQ_ENABLED_PLUGINS_FILE": str(self.home / "enabled_plugins"),
             "RABBITMQ_LOG_BASE": str(self.home),
             "RABBITMQ_LOGS": "-",
-            "RABBITMQ_MNESIA_BASE": str(self.data),
+            # Relative, because its disk monitor passes this path to a shell unquoted.
+            "RABBITMQ_MNESIA_BASE": self.data.name,
             "RABBITMQ_NODENAME": "stack@localhost",
             "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": _ERLANG_FLAGS,
             # Makes the start script exec the server, so that the pid is the server's own.
