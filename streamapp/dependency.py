@@ -25,7 +25,7 @@ class Dependency:
 
     name: str
 
-    def configure(self, settings: Any) -> None:
+    def configure(self, settings: Any, pipeline: str) -> None:
         """Take what is needed from the worker's settings. Called once, and connects to nothing."""
 
     async def check(self) -> None:

@@ -83,7 +83,7 @@ def load_plan(settings: Settings, name: str) -> Plan:
     verify(plan.pipeline)
     _verify_source(plan)
     for need in plan.pipeline.needs:
-        need.configure(settings)
+        need.configure(settings, name)
     return plan
 
 

@@ -1,0 +1,45 @@
+"""One set of real servers for the whole run, and a fresh installation on them for each test."""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from streamapp.stack import Stack
+from tests.support.site import Site
+
+# Set it to the directory of a running `streamapp stack up` to save starting the servers.
+STACK_VARIABLE = "STREAMAPP_TEST_STACK"
+
+
+def pytest_configure(config):
+    if STACK_VARIABLE not in os.environ:
+        # Chosen here so that parallel test processes inherit it; the first to need it starts it.
+        directory = os.environ[STACK_VARIABLE] = tempfile.mkdtemp(prefix="streamapp-test-")
+        config.add_cleanup(lambda: shutil.rmtree(directory, ignore_errors=True))
+        config.add_cleanup(Stack(Path(directory)).down)
+
+
+@pytest.fixture(scope="session")
+def stack():
+    """Shared by all tests, so never stop its servers: use a Proxy or `own_stack`."""
+    shared = Stack(Path(os.environ[STACK_VARIABLE]))
+    shared.up()
+    return shared
+
+
+@pytest.fixture
+def own_stack():
+    """Servers that this test may stop. Start only those it needs: `own_stack.up(["nats"])`."""
+    with tempfile.TemporaryDirectory(prefix="streamapp-test-") as directory:
+        private = Stack(Path(directory))
+        yield private
+        private.down()
+
+
+@pytest.fixture
+async def site(stack, tmp_path):
+    async with Site(stack, tmp_path) as installation:
+        yield installation
