@@ -1,0 +1,160 @@
+"""A folder of numbered SQL files, and how far a database has followed them.
+
+``streamapp.migrations`` has a row for each applied file, with the tables that existed after it.
+When one of those tables vanishes, all the files are applied again.
+"""
+
+import re
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import asyncpg
+
+from streamapp.dependency import Finding
+from streamapp.errors import SetupError
+from streamapp.redaction import explain
+
+MIGRATION_SECONDS = 3600.0
+
+_FILE_NAME = re.compile(r"(\d{1,9})[_-].*")
+_COMMENT = re.compile(r"--.*")
+_NAME = r'(?:\w+|"[^"]+")'
+_CREATE_TABLE = re.compile(
+    rf"\bCREATE\s+(?:UNLOGGED\s+)?TABLE\s+(?:IF\s+NOT\s+EXISTS\s+)?({_NAME}(?:\.{_NAME})?)", re.I
+)
+
+# The lock belongs to the transaction, so it holds behind PgBouncer, and a worker that freezes
+# while holding it is disconnected. One lock serves all pipelines, since they share the record.
+_LOCK = """
+SET LOCAL idle_in_transaction_session_timeout = '15s';
+SET LOCAL statement_timeout = 0;
+SELECT pg_advisory_xact_lock(hashtext('streamapp.migrations'))
+"""
+# Read from the catalogue itself: to_regclass may answer from a cache that predates the lock.
+_HAS_RECORD = """
+SELECT EXISTS (SELECT FROM pg_catalog.pg_tables
+               WHERE schemaname = 'streamapp' AND tablename = 'migrations')
+"""
+_CREATE_RECORD = """
+DO $$ BEGIN
+    IF NOT EXISTS (SELECT FROM pg_catalog.pg_namespace WHERE nspname = 'streamapp') THEN
+        CREATE SCHEMA streamapp;
+    END IF;
+END $$;
+CREATE TABLE streamapp.migrations (
+    pipeline   text NOT NULL,
+    dependency text NOT NULL,
+    version    integer NOT NULL,
+    file       text NOT NULL,
+    tables     text[] NOT NULL,
+    applied_at timestamptz NOT NULL DEFAULT now(),
+    PRIMARY KEY (pipeline, dependency, version)
+)
+"""
+_LATEST = """
+SELECT version, ARRAY(SELECT name FROM unnest(tables) name WHERE to_regclass(name) IS NULL)
+FROM streamapp.migrations WHERE pipeline = $1 AND dependency = $2
+ORDER BY version DESC LIMIT 1
+"""
+_FORGET = "DELETE FROM streamapp.migrations WHERE pipeline = $1 AND dependency = $2"
+_RECORD = """
+INSERT INTO streamapp.migrations (pipeline, dependency, version, file, tables)
+VALUES ($1, $2, $3, $4,
+        ARRAY(SELECT name FROM unnest($5::text[]) name WHERE to_regclass(name) IS NOT NULL))
+"""
+
+
+@dataclass(frozen=True)
+class Migration:
+    version: int
+    file: str
+    sql: str
+
+
+class Schema:
+    def __init__(self, folder: Path, pipeline: str, dependency: str) -> None:
+        self._migrations = _read(folder)
+        self._owner = (pipeline, dependency)
+        self._resource = f"{dependency} schema of {pipeline}"
+        code = _COMMENT.sub("", "\n".join(migration.sql for migration in self._migrations))
+        self._tables = sorted(set(_CREATE_TABLE.findall(code)))
+
+    async def survey(
+        self, connection: asyncpg.Connection, create: Callable[[], Awaitable[None]]
+    ) -> Finding:
+        try:
+            version, vanished = await self._progress(connection)
+        except asyncpg.InsufficientPrivilegeError as error:
+            return Finding(self._resource, "wrong", f"{explain(error)}: {self._grants()}")
+        if vanished:
+            return Finding(self._resource, "missing", f"{', '.join(vanished)} vanished", create)
+        if pending := [it.file for it in self._migrations if it.version > version]:
+            return Finding(self._resource, "missing", f"to apply: {', '.join(pending)}", create)
+        return Finding(self._resource, "ok")
+
+    async def migrate(
+        self, connection: asyncpg.Connection, is_outage: Callable[[Exception], bool]
+    ) -> None:
+        for migration in self._migrations:
+            try:
+                async with connection.transaction(isolation="read_committed"):
+                    await connection.execute(_LOCK, timeout=MIGRATION_SECONDS)
+                    await self._apply(connection, migration)
+            except asyncpg.InsufficientPrivilegeError as error:
+                raise SetupError(
+                    f"not permitted to create the {self._resource}: {explain(error)}. Run "
+                    "`streamapp provision` with the database owner's login in postgres.url, "
+                    f"then {self._grants()}"
+                ) from None
+            except asyncpg.PostgresError as error:
+                if connection.is_closed() or is_outage(error):
+                    raise
+                raise SetupError(
+                    f"migration {migration.file} of the {self._resource} failed and was rolled "
+                    f"back: {explain(error)}. Correct the file or the database, and start again"
+                ) from None
+
+    async def _apply(self, connection: asyncpg.Connection, migration: Migration) -> None:
+        if not await connection.fetchval(_HAS_RECORD):
+            await connection.execute(_CREATE_RECORD)
+        version, vanished = await self._progress(connection)
+        if vanished and migration is self._migrations[0]:
+            await connection.execute(_FORGET, *self._owner)
+        elif version >= migration.version:
+            return
+        await connection.execute(f"{migration.sql}\n;SELECT", timeout=MIGRATION_SECONDS)
+        await connection.execute(
+            _RECORD, *self._owner, migration.version, migration.file, self._tables
+        )
+
+    async def _progress(self, connection: asyncpg.Connection) -> tuple[int, list[str]]:
+        """The last version applied, which may be newer than ours, and its vanished tables."""
+        if await connection.fetchval(_HAS_RECORD) and (
+            latest := await connection.fetchrow(_LATEST, *self._owner)
+        ):
+            return latest[0], latest[1]
+        return -1, []
+
+    def _grants(self) -> str:
+        return (
+            "grant the worker's role USAGE on the schemas, SELECT on streamapp.migrations, and "
+            f"SELECT, INSERT, UPDATE and DELETE on {', '.join(self._tables) or 'its tables'}"
+        )
+
+
+def _read(folder: Path) -> list[Migration]:
+    found: dict[int, Migration] = {}
+    for path in sorted(folder.glob("[!.]*.sql")):
+        if not (name := _FILE_NAME.fullmatch(path.name)):
+            raise SetupError(f"rename {path}: a migration is named like 0001_orders.sql")
+        if (version := int(name[1])) in found:
+            raise SetupError(f"{path} and {found[version].file} share a number: renumber one")
+        try:
+            found[version] = Migration(version, path.name, path.read_text(encoding="utf-8-sig"))
+        except (OSError, UnicodeError) as error:
+            reason = getattr(error, "strerror", "it is not UTF-8 text")
+            raise SetupError(f"cannot read the migration {path}: {reason}") from None
+    if not found:
+        raise SetupError(f"{folder} holds no migration: add one such as 0001_orders.sql")
+    return [found[version] for version in sorted(found)]
