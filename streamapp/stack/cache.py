@@ -46,13 +46,14 @@ def fetched(target: Path, title: str, fetch: Callable[[Path], object]) -> Path:
     return target
 
 
-def from_conda_forge(package: str, versions: str, *, cache: Path | None = None) -> Path:
-    """Return the prefix that holds the package and all it needs."""
+def from_conda_forge(*requirements: str, cache: Path | None = None) -> Path:
+    """Return the prefix that holds the packages and all they need, named after the first."""
+    package = requirements[0].split()[0]
 
     def install(prefix: Path) -> None:
         # In a process of its own, which Ctrl-C can end and which has no event loop running.
         script = Path(__file__).with_name("conda.py")
-        arguments = [sys.executable, "-P", str(script), str(prefix), f"{package} {versions}"]
+        arguments = [sys.executable, "-P", str(script), str(prefix), *requirements]
         Command(arguments).run(timeout=FETCH_TIMEOUT)
 
     return fetched((cache or cache_directory()) / package, f"{package} from conda-forge", install)

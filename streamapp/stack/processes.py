@@ -138,4 +138,4 @@ def kill(processes: Iterable[Process]) -> None:
 def tail(text: str) -> str:
     # Java's stack frames would crowd out the line that gives the cause.
     lines = [line for line in text.splitlines() if line.strip() and not line.startswith("\tat ")]
-    return "\n".join(f"    {line[:300]}" for line in lines[-20:])
+    return "\n".join(f"    {line[:600]}" for line in lines[-20:])

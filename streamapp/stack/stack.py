@@ -123,8 +123,9 @@ class Stack:
         with self._controlling([self._server(name)]) as (server,):
             if self.running(name):
                 raise SetupError(f"{name} is running. Stop it before wiping its data.")
-            (server.home / "initialised").unlink(missing_ok=True)
-            server.erase()
+            if name in self.names:
+                (server.home / "initialised").unlink(missing_ok=True)
+                server.erase()
 
     def running(self, name: str) -> bool:
         return self.pid(name) is not None
@@ -146,6 +147,13 @@ class Stack:
                     "The number of Kafka brokers is fixed at their first start. "
                     f"For three, bring up {', '.join(KAFKA_CLUSTER)} together in a new directory."
                 )
+            for name in wanted.difference(state.servers):
+                home = self._server(name).home
+                if home.is_file() or any(file.name != "lock" for file in home.glob("*")):
+                    raise SetupError(
+                        f"{home} exists and is not this stack's. "
+                        "Move it away, or use another directory."
+                    )
             state.servers = sorted(wanted.union(state.servers))
 
     @contextmanager

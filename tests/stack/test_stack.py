@@ -16,7 +16,7 @@ from aiokafka import AIOKafkaProducer
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 
 from streamapp.errors import SetupError
-from streamapp.stack import SERVERS, Stack
+from streamapp.stack import KAFKA_CLUSTER, SERVERS, Stack
 from streamapp.stack import stack as stack_module
 from streamapp.stack.cache import fetched
 from streamapp.stack.processes import Process
@@ -24,7 +24,7 @@ from streamapp.stack.processes import Process
 
 @pytest.fixture
 def own_stack(tmp_path):
-    stack = Stack(tmp_path / "a stack's directory")
+    stack = Stack(tmp_path / "Zoë's stack")
     yield stack
     stack.kill(*stack.names)
 
@@ -55,7 +55,9 @@ async def write_everywhere(stack):
 
     async with await aio_pika.connect(stack.rabbitmq_url) as connection:
         channel = await connection.channel()
-        queue = await channel.declare_queue("items", durable=True)
+        queue = await channel.declare_queue(
+            "items", durable=True, arguments={"x-queue-type": "quorum"}
+        )
         await channel.default_exchange.publish(aio_pika.Message(b"x", delivery_mode=2), "items")
         queued = queue.declaration_result.message_count + 1
     return {"kafka": records, "postgres": rows, "nats": messages, "rabbitmq": queued}
@@ -100,6 +102,29 @@ async def test_postgres_stops_cleanly_under_a_client_and_can_be_wiped(own_stack)
     found = await client.fetchrow("SELECT to_regclass('items'), current_setting('work_mem')")
     await client.close()
     assert tuple(found) == (None, "7MB")
+
+
+async def test_three_brokers_take_writes_while_one_is_stopped(own_stack):
+    own_stack.up(KAFKA_CLUSTER)
+    admin = AIOKafkaAdminClient(bootstrap_servers=own_stack.kafka_brokers)
+    await admin.start()
+    await admin.create_topics([NewTopic("items", 3, 3)])
+    await admin.close()
+    own_stack.stop("kafka2")
+    producer = AIOKafkaProducer(bootstrap_servers=own_stack.kafka_brokers, enable_idempotence=True)
+    async with producer:
+        written = [await producer.send_and_wait("items", b"x", partition=n) for n in range(3)]
+    assert [record.offset for record in written] == [0, 0, 0]
+
+
+def test_files_that_were_there_before_are_left_alone(own_stack):
+    precious = own_stack.directory / "postgres/data/PG_VERSION"
+    precious.parent.mkdir(parents=True)
+    precious.touch()
+    with pytest.raises(SetupError, match="not this stack's"):
+        own_stack.start("postgres")
+    own_stack.wipe("postgres")
+    assert precious.exists()
 
 
 def test_another_process_takes_over(own_stack):

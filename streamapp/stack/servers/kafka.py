@@ -34,6 +34,7 @@ _JVM_FLAGS = [
     "-Djava.net.preferIPv4Stack=true",
     "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
 ]
+_SYSTEM_TRUST_STORES = ("/etc/ssl/certs/java/cacerts", "/etc/pki/java/cacerts")
 _METADATA, _FIND_COORDINATOR = 3, 10
 
 
@@ -123,13 +124,24 @@ def _java() -> Path:
             version = re.search(r'version "(\d+)', Command([java, "-version"]).run())
             if version and int(version[1]) >= OLDEST_JAVA:
                 return Path(java)
-    return from_conda_forge("openjdk", "21.*") / "lib/jvm/bin/java"
+    return _fetch_java_and_maven() / "lib/jvm/bin/java"
+
+
+def _fetch_java_and_maven() -> Path:
+    # Together, because conda-forge's Maven would bring a JDK of its own.
+    return from_conda_forge("openjdk 21.*", "maven 3.*")
 
 
 def _fetch_jars(target: Path) -> None:
-    maven = shutil.which("mvn") or from_conda_forge("maven", "3.*") / "bin/mvn"
+    maven = shutil.which("mvn") or _fetch_java_and_maven() / "bin/mvn"
     # Maven takes Java from JAVA_HOME, where it is set, and otherwise from PATH.
     env = {"JAVA_HOME": "", "PATH": f"{_java().parent}{os.pathsep}{os.environ.get('PATH', '')}"}
+    # A fetched Java knows nothing of certificate authorities added to this machine, as a
+    # company's proxy needs. The user's own options come later, and win.
+    store = next(filter(os.path.exists, _SYSTEM_TRUST_STORES), None)
+    if store and _java().is_relative_to(cache_directory()):
+        own = os.environ.get("MAVEN_OPTS", "")
+        env["MAVEN_OPTS"] = f"-Djavax.net.ssl.trustStore={store} {own}"
     dependencies = "".join(
         f"<dependency><groupId>{group}</groupId><artifactId>{artifact}</artifactId>"
         f"<version>{version}</version></dependency>"

@@ -66,7 +66,7 @@ def _unpack_debian_package(target: Path, scratch: Path) -> None:
 
 
 def _build(target: Path, scratch: Path) -> None:
-    go = shutil.which("go") or from_conda_forge("go-nocgo", ">=1.24") / "bin/go"
+    go = shutil.which("go") or from_conda_forge("go-nocgo >=1.24") / "bin/go"
     env = {
         "CGO_ENABLED": "0",
         "GOBIN": str(target),

@@ -134,4 +134,8 @@ def _installed() -> Path | None:
 
 def _fetch() -> Path:
     cache = cache_directory() if _reachable(cache_directory()) else _OPEN_CACHE
-    return from_conda_forge("postgresql", "18.*", cache=cache) / "bin"
+    prefix = from_conda_forge("postgresql 18.*", cache=cache)
+    if _account():
+        for directory in (cache, prefix):
+            directory.chmod(0o755)  # Whatever root's umask.
+    return prefix / "bin"
