@@ -76,7 +76,7 @@ class Http(Dependency):
     async def request(
         self, method: str, path: str, *, accept: Collection[int] = (), **options: Any
     ) -> httpx.Response:
-        """``accept`` lists further statuses to return. The options are httpx's, such as ``json``."""
+        """``accept`` lists more statuses to return. The options are httpx's, such as ``json``."""
         response = await self._exchange(method, path, options)
         if response.is_success or response.status_code in accept:
             return response

@@ -1,0 +1,206 @@
+"""Copies a RabbitMQ queue into a pipeline's input topic.
+
+Each consumer has a connection of its own, and its delivery tags end with it. A new consumer starts
+only when Kafka has taken the last one's batch. So however long Kafka is away, a message goes back
+to the queue at most once, and stays well within a quorum queue's delivery limit.
+"""
+
+import asyncio
+import contextlib
+import logging
+import secrets
+import time
+from collections.abc import Sequence
+
+import aio_pika
+from aiormq.abc import AbstractChannel
+from aiormq.exceptions import ChannelClosed, ChannelNotFoundEntity, DeliveryError, PublishError
+
+from streamapp import metrics
+from streamapp.bridges.base import Arrival, Bridge, Inlet
+from streamapp.connections.rabbitmq.link import NAME, Broker, Link, ignore
+from streamapp.connections.rabbitmq.properties import read_properties
+from streamapp.connections.rabbitmq.topology import Topology
+from streamapp.connections.rabbitmq.wire import Delivery
+from streamapp.dependency import Finding
+from streamapp.errors import DependencyDown, SetupError, StreamappError
+from streamapp.records import VERSION, Envelope
+from streamapp.redaction import explain
+from streamapp.settings.plans import Plan
+
+log = logging.getLogger(__name__)
+
+_RECONNECT_DELAY = 1.0
+_SEND_WINDOW = 500
+_SEND_TIMEOUT = 30.0
+
+
+class RabbitMqBridge(Bridge):
+    name = NAME
+
+    def __init__(self, plan: Plan) -> None:
+        assert plan.settings.rabbitmq, "loading the plan has checked this"
+        self._plan = plan
+        self._broker = Broker(plan.settings.rabbitmq, f"{plan.settings.kafka.prefix}.{plan.name}")
+        self._topology = Topology(self._broker, plan.options)
+        self._checker: Link | None = None
+        self._checking = asyncio.Lock()
+        self._running = False
+        self._problem = ""
+        """Why the running bridge has no consumer."""
+        self._up = metrics.BRIDGE_UP.labels(plan.name)
+        self._errors = metrics.BRIDGE_ERRORS.labels(plan.name)
+        self._pending = metrics.SOURCE_PENDING.labels(plan.name)
+
+    async def run(self, inlet: Inlet, stop: asyncio.Event) -> None:
+        self._running = True
+        try:
+            while not stop.is_set():
+                try:
+                    await self._consume(inlet, stop)
+                except (StreamappError, ChannelClosed) as error:
+                    self._fail(
+                        error.reason if isinstance(error, DependencyDown) else explain(error)
+                    )
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(stop.wait(), _RECONNECT_DELAY)
+        finally:
+            self._running, self._problem = False, ""
+            self._up.set(0)
+            self._pending.set(0)
+
+    async def check(self) -> None:
+        async with self._checking:
+            if not self._checker or self._checker.wire.lost.done():
+                await self.close()
+                self._checker = await self._broker.connect()
+            depth = await self._topology.check(self._checker)
+        self._pending.set(depth if self._running else 0)
+        if self._problem:
+            raise DependencyDown(NAME, f"the bridge has no consumer: {self._problem}")
+
+    async def survey(self) -> list[Finding]:
+        return await self._topology.survey()
+
+    async def close(self) -> None:
+        checker, self._checker = self._checker, None
+        if checker:
+            await checker.close()
+
+    async def send(self, bodies: Sequence[bytes]) -> None:
+        name, key = self._topology.exchange, self._topology.routing_key
+        persistent = aio_pika.DeliveryMode.PERSISTENT
+        async with self._broker.connected() as link:
+            channel = await link.call(link.connection.channel(on_return_raises=True))
+            exchange = await channel.get_exchange(name, ensure=False)
+            for start in range(0, len(bodies), _SEND_WINDOW):
+                confirms = [
+                    exchange.publish(aio_pika.Message(body, delivery_mode=persistent), key)
+                    for body in bodies[start : start + _SEND_WINDOW]
+                ]
+                try:
+                    await link.call(asyncio.gather(*confirms), timeout=_SEND_TIMEOUT)
+                except (ChannelClosed, DeliveryError) as error:
+                    raise self._unsent(error) from None
+
+    def _unsent(self, error: Exception) -> StreamappError:
+        topology = self._topology
+        if isinstance(error, PublishError | ChannelNotFoundEntity):
+            return SetupError(
+                f"RabbitMQ has no route from exchange {topology.exchange!r} with the key "
+                f"{topology.routing_key!r}: run `streamapp provision`, or set routing_keys to "
+                f"those that queue {topology.queue} is bound with"
+            )
+        reason = "a queue is full or down" if isinstance(error, DeliveryError) else explain(error)
+        return StreamappError(f"RabbitMQ refused a message, and may have taken others: {reason}")
+
+    async def _consume(self, inlet: Inlet, stop: asyncio.Event) -> None:
+        """One consumer's life: until it is lost, or told to stop and through with what it has."""
+        async with self._broker.connected() as link:
+            try:
+                await self._topology.bind_given_keys(link)
+                channel, consumer = await link.call(self._subscribe(link))
+            except ChannelNotFoundEntity:
+                await self._topology.repair()
+                raise
+            if self._problem:
+                log.info("The %s bridge is consuming from RabbitMQ again", self._plan.name)
+            self._problem = ""
+            self._up.set(1)
+            wire, token = link.wire, secrets.token_hex(12)
+            watcher = asyncio.create_task(self._watch(link, channel, consumer, stop))
+            try:
+                while not wire.lost.done():
+                    if deliveries := wire.take():
+                        await inlet.write(self._arrivals(deliveries, token))
+                        await _acknowledge(link, channel, deliveries[-1].tag)
+                    elif watcher.done():
+                        # The reply shows that the broker has dealt with the acknowledgements.
+                        with contextlib.suppress(DependencyDown, ChannelClosed):
+                            await link.call(channel.close())
+                        return
+                    else:
+                        await wire.changed.wait()
+                await watcher
+            finally:
+                watcher.cancel()
+
+    async def _subscribe(self, link: Link) -> tuple[AbstractChannel, str]:
+        opened = await link.connection.channel(publisher_confirms=False)
+        channel = await opened.get_underlay_channel()
+        channel.on_consumer_cancel_callbacks.add(
+            lambda _: link.wire.lose("the broker cancelled it, as when its queue is deleted")
+        )
+        await channel.basic_qos(prefetch_count=self._plan.options.prefetch)
+        reply = await channel.basic_consume(self._topology.queue, ignore)
+        channel.closing.add_done_callback(lambda closed: link.wire.lose(_why(closed)))
+        return channel, reply.consumer_tag or ""
+
+    async def _watch(
+        self, link: Link, channel: AbstractChannel, consumer: str, stop: asyncio.Event
+    ) -> None:
+        """Cancel the consumer on ``stop``, or report its loss, even while Kafka is away."""
+        try:
+            await link.call(stop.wait(), timeout=None)
+            await link.call(channel.basic_cancel(consumer), timeout=None)
+        except (DependencyDown, ChannelClosed):
+            link.wire.lose("the channel was closed")
+            self._fail(link.wire.lost.result())
+        link.wire.changed.set()
+
+    def _arrivals(self, deliveries: Sequence[Delivery], token: str) -> list[Arrival]:
+        now, queue = time.time(), self._topology.queue
+        arrivals: list[Arrival] = []
+        for tag, exchange, routing_key, properties, body in deliveries:
+            message_id, headers = read_properties(properties)
+            envelope = Envelope(
+                VERSION,
+                origin=f"amqp:{token}:{tag}",
+                received=now,
+                subject=routing_key,
+                stream=exchange,
+                consumer=queue,
+                transport_id=message_id,
+                headers=headers,
+            )
+            arrivals.append((envelope, body))
+        return arrivals
+
+    def _fail(self, problem: str) -> None:
+        if problem != self._problem:
+            log.warning("The %s bridge has no RabbitMQ consumer: %s", self._plan.name, problem)
+        self._problem = problem
+        self._up.set(0)
+        self._errors.inc()
+
+
+async def _acknowledge(link: Link, channel: AbstractChannel, last_tag: int) -> None:
+    """If the connection is lost meanwhile, the broker delivers the batch again."""
+    if not link.wire.lost.done():
+        with contextlib.suppress(DependencyDown, ChannelClosed):
+            await link.call(channel.basic_ack(last_tag, multiple=True, wait=False))
+
+
+def _why(closed: asyncio.Future[object]) -> str:
+    error = None if closed.cancelled() else closed.exception()
+    return explain(error) if isinstance(error, ChannelClosed) else "the channel was closed"

@@ -1,0 +1,139 @@
+"""One connection to RabbitMQ. Every call on it has a deadline, and it never reconnects."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Any, TypeVar
+
+import aio_pika
+from aio_pika.abc import AbstractChannel
+from aiormq.connection import TransportFactory
+from aiormq.exceptions import AMQPError, ChannelClosed, DeliveryError
+from yarl import URL
+
+from streamapp.connections.rabbitmq.wire import Wire
+from streamapp.errors import DependencyDown, SetupError
+from streamapp.redaction import explain
+from streamapp.settings.model import RabbitMqSettings
+
+NAME = "rabbitmq"
+TIMEOUT = 10.0
+HEARTBEAT = 5
+_CONNECT_TIMEOUT = 5.0
+_CLOSE_TIMEOUT = 0.8
+
+_T = TypeVar("_T")
+
+# They log a traceback for each failure that we report in a line.
+for _library in ("aio_pika", "aiormq"):
+    logging.getLogger(_library).setLevel(logging.CRITICAL)
+
+
+class Broker:
+    """Where and how to connect."""
+
+    def __init__(self, settings: RabbitMqSettings, client_name: str) -> None:
+        try:
+            url = URL(settings.url.get_secret_value())
+            self.heartbeat = int(url.query.get("heartbeat", HEARTBEAT))
+            if not url.host or url.fragment or "@" in url.path or not 0 <= self.heartbeat < 65535:
+                raise ValueError
+            self.tls = settings.tls.context()
+            if self.tls:
+                url = url.with_scheme("amqps")
+            url = url.with_port(url.port or (5671 if url.scheme == "amqps" else 5672))
+        except ValueError:
+            raise SetupError(
+                "rabbitmq.url is not valid: expected amqp://user:password@host:5672/vhost. "
+                "A password with / ? # or @ must be percent-encoded, or go in rabbitmq.password"
+            ) from None
+        if settings.password:
+            url = url.with_password(settings.password.get_secret_value())
+        self.url = url.update_query(
+            heartbeat=self.heartbeat, name=url.query.get("name", client_name)
+        )
+
+    async def connect(self) -> "Link":
+        link = Link(self)
+        try:
+            await link.call(link.connection.connect(), timeout=_CONNECT_TIMEOUT)
+        except DependencyDown as down:
+            place = f"{self.url.host}:{self.url.port}"
+            raise DependencyDown(NAME, f"cannot connect to {place}: {down.reason}") from None
+        link.wire.established = True
+        return link
+
+    @contextlib.asynccontextmanager
+    async def connected(self) -> AsyncIterator["Link"]:
+        link = await self.connect()
+        try:
+            yield link
+        finally:
+            await link.close()
+
+
+class Link(TransportFactory):
+    def __init__(self, broker: Broker) -> None:
+        self.wire = Wire(broker.heartbeat)
+        self.connection = aio_pika.Connection(broker.url, ssl_context=broker.tls)
+        self.connection.kwargs["transport_factory"] = self
+        self._spare: AbstractChannel | None = None
+
+    async def create(
+        self, url: URL, **options: Any
+    ) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+        """aio-pika calls this for its socket."""
+        loop, wire = asyncio.get_running_loop(), self.wire
+        tls = await options["ssl_context_provider"].get_context() if url.scheme == "amqps" else None
+        host, port = url.host or "", url.port or 0
+        transport, _ = await loop.create_connection(lambda: wire, host, port, ssl=tls)
+        return wire.reader, asyncio.StreamWriter(transport, wire, wire.reader, loop)
+
+    async def call(self, operation: Awaitable[_T], *, timeout: float | None = TIMEOUT) -> _T:
+        """Raises the broker's refusals as they are, and anything else as `DependencyDown`.
+
+        The operation gets a task of its own, because aio-pika reports some failures by cancelling
+        its caller, and turns some cancellations into failures.
+        """
+        task = asyncio.ensure_future(operation)
+        task.add_done_callback(lambda done: done.cancelled() or done.exception())
+        either: list[asyncio.Future[Any]] = [task, self.wire.lost]
+        try:
+            await asyncio.wait(either, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            if unfinished := task.cancel():
+                self.wire.abort("no answer in time")
+        if not (unfinished or task.cancelled()):
+            try:
+                return task.result()
+            except (ChannelClosed, DeliveryError):
+                raise
+            except (AMQPError, OSError, RuntimeError) as error:
+                self.wire.lose(explain(error))
+        self.wire.abort("the connection was closed")
+        raise DependencyDown(NAME, self.wire.lost.result())
+
+    async def on_channel(self, operation: Callable[[AbstractChannel], Awaitable[_T]]) -> _T:
+        """On a throwaway channel: the broker refuses a request by closing its channel."""
+
+        async def run() -> _T:
+            channel, self._spare = self._spare, None
+            channel = channel or await self.connection.channel(publisher_confirms=False)
+            result = await operation(channel)
+            self._spare = channel
+            return result
+
+        return await self.call(run())
+
+    async def close(self) -> None:
+        closing = asyncio.ensure_future(self.connection.close())
+        closing.add_done_callback(lambda done: done.cancelled() or done.exception())
+        try:
+            await asyncio.wait([closing], timeout=_CLOSE_TIMEOUT)
+        finally:
+            self.wire.abort("the connection was closed")
+
+
+async def ignore(delivery: object) -> None:
+    """aio-pika wants a callback for a consumer, though the wire takes every delivery."""
