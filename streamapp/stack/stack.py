@@ -106,6 +106,12 @@ class Stack:
         """Stop every server. Data and ports are kept for the next ``up``."""
         self.stop(*self.names)
 
+    def discard(self) -> None:
+        """Kill every server and delete its data, some of which may lie outside the directory."""
+        self.kill(*self.names)
+        for name in self.names:
+            self.wipe(name)
+
     def start(self, *names: str) -> None:
         self.up(names)
 

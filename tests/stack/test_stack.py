@@ -26,7 +26,7 @@ from streamapp.stack.processes import Process
 def own_stack(tmp_path):
     stack = Stack(tmp_path / "Zoë's stack")
     yield stack
-    stack.kill(*stack.names)
+    stack.discard()
 
 
 def processes_of(stack):

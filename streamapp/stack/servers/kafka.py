@@ -89,6 +89,9 @@ class Kafka(Server):
             "controller.quorum.voters": ",".join(voters),
             "controller.listener.names": "CONTROLLER",
             "listeners": f"{clients},CONTROLLER://{HOST}:{self.port('controller')}",
+            # Spelt out, or adding a secured listener would leave the controller's undefined.
+            "listener.security.protocol.map": "CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SSL:SSL,"
+            "SASL_PLAINTEXT:SASL_PLAINTEXT,SASL_SSL:SASL_SSL",
             "advertised.listeners": clients,
             "log.dirs": self.data.name,
             "auto.create.topics.enable": "false",
