@@ -69,10 +69,9 @@ def _read_fields(
     category: str, pieces: list[str], data: dict[str, str], warnings: list[str], *, closed: bool
 ) -> None:
     layout = LAYOUTS[category]
-    at, count = 0, len(pieces)
-    for index, (field, need) in enumerate(layout, 1):
-        if at == count and need is Need.OPTIONAL:
-            continue
+    count = len(pieces)
+    at = start = int(pieces[0] == category)  # field 3 is seldom more than the type
+    for index, (field, need) in enumerate(layout[start:], start + 1):
         text = pieces[at].strip().upper() if at < count else ""
         match = field.reads.fullmatch(text)
         end = at + 1
@@ -83,32 +82,33 @@ def _read_fields(
             # Without a closing bracket, fields that run out show a message cut off in transit.
             if need is Need.ESSENTIAL or (end >= count and not closed and field.number < 18):
                 raise Unreadable(f"{category} {_complaint(field, text)}", category=category)
-            if at == count or (text and _is_next(text, layout[index : index + 1])):
+            if at == count or _is_next(text, layout[index:]):
                 warnings.append(_complaint(field, ""))
                 continue
             warnings.append(_complaint(field, text))
-        elif need is Need.OPTIONAL and field.number == 16 and not _is_diverted(pieces, end):
+        elif field.number == 16 and need is Need.OPTIONAL and not _is_diverted(pieces, end):
             continue
 
         if field.free_text:
-            if end < count:
+            if end < count and text != "0":
                 end = _end_of_free_text(pieces, end, layout[index:], field)
             if end > at + 1 or field.number >= 18:
                 text = "-".join(pieces[at:end]).strip()  # in the case that it was written in
                 match = field.reads.fullmatch(text)
         at = end
 
-        if text and field.whole:
-            data[field.whole] = text
-        if match is not None:
-            if field.allows is not None and not field.allows.fullmatch(text):
-                warnings.append(_complaint(field, text))
-            if match.lastindex:
-                for name, value in match.groupdict().items():
-                    if value:
-                        data[name] = value
-            else:
-                _read_groups(field, text, data)
+        if text and (key := field.whole or (match is None and field.unread)):
+            data[key] = text
+        if match is None:
+            continue
+        if field.allows is not None and not field.allows.fullmatch(text):
+            warnings.append(_complaint(field, text))
+        if match.lastindex:
+            for name, value in match.groupdict().items():
+                if value:
+                    data[name] = value
+        else:
+            _read_groups(field, text, data)
 
     if at < count:
         rest = "-".join(pieces[at:]).strip()
@@ -125,23 +125,19 @@ def _complaint(field: Field, found: str) -> str:
 
 
 def _is_next(piece: str, later: Layout) -> bool:
-    """Whether a piece reads as one of the later fields."""
-    piece = piece.strip().upper()
-    return any(field.reads.fullmatch(piece) for field, _ in later)
+    """Whether a piece reads as the first of the later fields."""
+    return bool(later and later[0][0].reads.fullmatch(piece.strip().upper()))
 
 
 def _end_of_free_text(pieces: list[str], start: int, later: Layout, current: Field) -> int:
     """The index of the first piece that is not part of the current field's text."""
     for end in range(start, len(pieces)):
-        if current.number >= 18:
-            if _is_next(pieces[end], later[:1]):
-                return end
         # Any word reads as a callsign, so after field 5 it takes the flight rules to be sure.
-        elif _is_next(pieces[end], later[:1]) and (
-            current.number != 5 or _is_next("".join(pieces[end + 1 : end + 2]), later[1:2])
+        if _is_next(pieces[end], later) and (
+            current.number != 5 or _is_next("".join(pieces[end + 1 : end + 2]), later[1:])
         ):
             return end
-    # If the field that must follow is nowhere, let it complain about the very next piece.
+    # If a field that must follow is nowhere, let it complain about the very next piece.
     return len(pieces) if current.number >= 18 else start
 
 
@@ -155,21 +151,19 @@ def _read_groups(field: Field, text: str, data: dict[str, str]) -> None:
     elif field is AMENDMENT:
         for amendment in _NEXT_AMENDMENT.split(text):
             number, _, content = amendment.partition("/")
-            _add(data, f"amended_field_{int(number)}", content.strip())
+            name = f"amended_field_{int(number)}"
+            data[name] = f"{data.get(name, '')} {content.strip()}".strip()
 
 
 def _read_keywords(parts: list[str], names: dict[str, str], data: dict[str, str]) -> None:
+    """``parts`` is whatever precedes the first keyword, then keywords and values by turns."""
     name = None
-    for keyword, value in zip(parts[1::2], parts[2::2], strict=True):
+    for at in range(1, len(parts), 2):
+        keyword, value = parts[at], parts[at + 1].strip()
         known = names.get(keyword.upper())
         if known is None and name in _PROSE:
             value = f"{keyword}/{value}"
         else:
             name = known
-        if name is not None:
-            _add(data, name, value.strip())
-
-
-def _add(data: dict[str, str], name: str, value: str) -> None:
-    if value:
-        data[name] = f"{data[name]} {value}" if name in data else value
+        if name and value:
+            data[name] = f"{data[name]} {value}" if name in data else value

@@ -16,6 +16,8 @@ class Field:
     """What the standard allows, where that is less. The difference draws a warning."""
     whole: str = ""
     """The key that gets the field's whole text, even if the pattern cannot take it apart."""
+    unread: str = ""
+    """The key that gets the text only if the pattern cannot take it apart."""
     free_text: bool = False
     """People write hyphens here, so it runs on until something looks like a later field."""
     reads: re.Pattern[str] = field(init=False)
@@ -52,6 +54,7 @@ _EMERGENCY = Field(
     r"(?P<emergency_phase>[A-Z]{5,9}) ?/ ?(?P<emergency_originator>[A-Z]{4,8})"
     r"(?: ?/ ?(?P<emergency_description>.*))?",
     r"(?:INCERFA|ALERFA|DETRESFA)/[A-Z]{8}/.+",
+    unread="emergency_description",
     free_text=True,
 )
 _CALLSIGN = Field(
@@ -114,7 +117,7 @@ _ROUTE = Field(
     r"(?P<cruising_speed_and_level>(?P<cruising_speed>[NKM]\d{3,4})"
     r" ?(?P<cruising_level>[FASM]\d{2,4}|VFR))(?: (?P<route>.*))?",
     rf"(?:[NK]\d{{4}}|M\d{{3}})(?:{_LEVEL}|VFR) [^-]+",
-    whole="speed_level_and_route",
+    unread="route",
     free_text=True,
 )
 _DESTINATION_PATTERN = (
@@ -151,7 +154,7 @@ SUPPLEMENTARY = Field(
     19,
     "supplementary information",
     "groups such as E/0320 P/3",
-    r"[EPRSJDANC]/.*",
+    r"(?!(?:A/C|N/A|C/S|R/T|S/N)\b)[EPRSJDANC]/.*",  # those are abbreviations in a remark
     whole="supplementary_info",
     free_text=True,
 )
@@ -159,7 +162,7 @@ _SEARCH = Field(
     20,
     "search and rescue information",
     "operator, last unit, time and frequency of the last contact",
-    rf"(?=.*?\b(?:\d{{4}}|NIL|NOT KNOWN)\b)"
+    rf"(?=.*?\b(?:\d{{4}}|NIL|NOT KNOWN)\b|\S++ \S++ \S)"
     rf"(?:(?P<alert_operator>\S++) (?P<last_contact_unit>\S++) {_CONTACT})?.*",
     whole="search_and_rescue_info",
     free_text=True,

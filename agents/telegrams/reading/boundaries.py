@@ -10,7 +10,7 @@ from enum import Enum, auto
 
 from agents.telegrams.reading import patterns
 from agents.telegrams.reading.patterns import ADDRESS, HEADING, PRIORITY
-from agents.telegrams.reading.telegram import MAX_TELEGRAM_BYTES
+from agents.telegrams.reading.telegram import MAX_MESSAGE_BYTES
 
 Piece = tuple[int, bytes]
 """The number of a telegram's first line, and its bytes."""
@@ -77,6 +77,7 @@ class Boundaries:
         self._reports = 0
         # Where what may be the next telegram's header began: index, line number, envelope.
         self._candidate: tuple[int, int, int] | None = None
+        self._candidate_has_address = False
 
     def feed(self, number: int, raw: bytes) -> Iterator[Piece]:
         """Take a line, with the white space and line ends that came before it."""
@@ -97,8 +98,8 @@ class Boundaries:
                 return
             self._begin(kind, line, number)
 
-        # Past the limit the telegram is refused anyway, and only its end is of interest.
-        if self._size <= MAX_TELEGRAM_BYTES:
+        # No message is longer, and a log's telegram of this size is refused anyway.
+        if self._size <= MAX_MESSAGE_BYTES:
             self._lines.append(raw if self._lines else raw.lstrip())
             self._size += len(self._lines[-1])
         if self._advance(kind, line):
@@ -125,19 +126,20 @@ class Boundaries:
             return kind not in ("other", "header") or line.count(b")") <= line.count(b"(")
         if reading is Reading.FINISHED_ATS:
             return kind in _OPENS or kind in ("heading", "address")
-        if kind not in _OPENS or self._candidate:
+        if kind not in _OPENS or (self._candidate and self._candidate_has_address):
             return False
         if reading is Reading.FREE_TEXT:
             return self._envelope == _BARE
         if kind == "ats":
             return True
         if reading is Reading.NOTAM:
-            if line.startswith(b"Q)"):
+            if line.startswith((b"Q)", b"(Q)")):
                 return False
-            if kind == "notam" or self._lines[-1].rstrip().endswith(b")"):
+            if self._lines[-1].rstrip().endswith(b")"):
                 return True
         if reading in (Reading.ATS, Reading.NOTAM):  # their lines may begin with any word
-            return kind == "bulletin" or (kind == "report" and bool(_TIMED_REPORT.search(line)))
+            timed_report = kind == "report" and _TIMED_REPORT.search(line) is not None
+            return timed_report or kind in ("bulletin", "notam")
         if kind in ("report", "report_type", "untyped_report"):
             if self._envelope != _BARE:
                 return False
@@ -149,11 +151,16 @@ class Boundaries:
         candidate = self._candidate
         if kind == "heading" or (kind == "address" and candidate is None):
             self._candidate = len(self._lines), number, _envelope_of(kind, line)
-        elif candidate and kind not in ("address", "header"):
+            self._candidate_has_address = kind == "address"
+        elif kind == "address":
+            self._candidate_has_address = True
+        elif candidate and kind != "header":
             index, first_line, envelope = candidate
             self._candidate = None
             quoted = self._reading is Reading.FREE_TEXT and envelope < self._envelope
-            if (kind == "origin" or kind in _OPENS) and not quoted:
+            # A flight number on a line of its own looks just like a heading.
+            borne_out = kind == "origin" or (kind in _OPENS and self._candidate_has_address)
+            if borne_out and not quoted:
                 header = b"".join(self._lines[index:]).lstrip()
                 del self._lines[index:]
                 yield from self.finish()

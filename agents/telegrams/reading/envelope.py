@@ -31,12 +31,18 @@ _ORIGIN = (
 )
 _WORDS = r"(?:(?:[A-Z][A-Z0-9?]{1,15}+[ \n]|\.\n))*+"
 
+# Nearly all traffic: the readers below would find the same, in three times the time.
+_USUAL = _compile(
+    rf"ZCZC ({HEADING}) (\d{{6}})\n({PRIORITY}) ([A-Z]{{8}})(?: ([A-Z]{{8}}(?: [A-Z]{{8}})*+))?\n"
+    rf"({DAY_TIME}) ([A-Z]{{8}})\n(?=\(|METAR|SPECI|TAF)"
+)
 _TEXT = _compile(TEXT)
 _START = _compile(r"(?:\x01\n?)?ZCZC ?|\x01 ?")
 _LATE_START = _compile(rf"ZCZC {HEADING}\b")
-_USUAL_HEADING = _compile(rf"({HEADING}) (\d{{6}})\n")
 _HEADING_LINE = _compile(rf"(?:{HEADING}\b.{{0,60}}|\d{{3,5}})$")
-_UNSIGNALLED_HEADING = _compile(rf"{HEADING}\b.{{0,60}}?[ \n](?={PRIORITY} {ADDRESS}|{_ORIGIN})")
+_UNSIGNALLED_HEADING = _compile(
+    rf"{HEADING}\b.{{0,60}}?[ \n](?={PRIORITY} {ADDRESS}|{_ORIGIN}|^{TEXT})"
+)
 _HEADING_END = _compile(rf"\b{PRIORITY} {ADDRESS}|(?<!\w){TEXT}|{ATS}|$")
 _ADDRESS = _compile(rf"({PRIORITY}) ?({ADDRESS})[ \n]?")
 _ODD_ADDRESS = _compile(rf"(?!{TEXT}|CH\b)([A-Z0-9]{{1,3}}) ([A-Z0-9?]{{2,16}})(?:[ \n]|\Z)")
@@ -55,13 +61,24 @@ def unwrap(upper: str, telegram: Telegram, warnings: list[str]) -> tuple[int, in
     """
     end = _before_ending(upper)
     ended = end < len(upper)
-    upper = upper[:end]
+    if ended and (usual := _USUAL.match(upper, 0, end)):
+        (
+            telegram.message_id,
+            telegram.date_time,
+            telegram.priority_indicator,
+            telegram.primary_address,
+            telegram.secondary_addresses,
+            telegram.originator_date_time,
+            telegram.originator,
+        ) = usual.groups("")
+        return usual.end(), end
 
+    upper = upper[:end]
     at, started = _read_start(upper, warnings)
     at = _read_heading(upper, at, telegram, started=started)
     at = _read_addresses(upper, at, telegram, warnings, headed=at > 0)
 
-    if (stx := upper.find(STX, at)) >= 0 and (at or not stx):
+    if (stx := upper.find(STX, at)) >= 0 and (at or not stx) and not _TEXT.match(upper, at):
         if stx > at:
             warnings.append(f"unread text in the envelope: {quote(upper[at:stx].strip())}")
         at = stx + 2
@@ -90,9 +107,6 @@ def _read_start(upper: str, warnings: list[str]) -> tuple[int, bool]:
 
 
 def _read_heading(upper: str, at: int, telegram: Telegram, *, started: bool) -> int:
-    if usual := _USUAL_HEADING.match(upper, at):
-        telegram.message_id, telegram.date_time = usual.groups()
-        return usual.end()
     if started:
         if upper.startswith("\n", at) and _HEADING_LINE.match(upper, at + 1):
             at += 1

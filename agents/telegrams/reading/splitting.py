@@ -53,7 +53,7 @@ def split(body: bytes) -> list[bytes]:
 def split_log(stream: BinaryIO) -> Iterator[Piece]:
     """Yield the line number and the bytes of each telegram in a log, as soon as it is whole.
 
-    A telegram past the size limit is cut short, though not so short that ``parse`` accepts it.
+    A telegram of more than a mebibyte, which ``parse`` refuses anyway, is cut short.
     """
     return _pieces(_as_utf8(_chunks(stream)))
 

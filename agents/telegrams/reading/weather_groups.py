@@ -21,6 +21,7 @@ _INCHES = re.compile(r"A(\d{4})", re.ASCII)
 _TEMPERATURE_ALONE = re.compile(r"(M?\d\d)/(?://|XX)?", re.ASCII)
 _EXTREME = re.compile(r"T([XN])(M?\d\d)/(\d{2,4})Z", re.ASCII)
 _NOT_OBSERVED = re.compile(r"(?:[QA]|RE|VV)?/++(?:KT|MPS|SM)?")
+_CLOUD_OF_UNKNOWN_AMOUNT = re.compile(r"///(?:(\d{3})|///)?(?:(CB|TCU)|///)?", re.ASCII)
 _FLAGS = {"NOSIG": "no_significant_change", "NSW": "no_significant_weather", "CAVOK": "cavok"}
 _NO_CLOUD = frozenset({"SKC", "CLR", "NSC", "NCD"})
 _LONGEST_GROUP = 24
@@ -54,6 +55,9 @@ def _decode(group: str, forecast: bool) -> tuple[Element, ...] | None:
     if forecast and (extreme := _EXTREME.fullmatch(group)):
         name = "max_temperatures" if extreme[1] == "X" else "min_temperatures"
         return ((name, _celsius(extreme[2]) | {"day_and_hour": extreme[3]}),)
+    if cloud := _CLOUD_OF_UNKNOWN_AMOUNT.fullmatch(group):
+        altitude = cloud[1] and int(cloud[1]) * 100
+        return (("clouds", _present(type="///", altitude=altitude, modifier=cloud[2])),)
     if group == "VCSH":  # the library wants showers of something
         return (("phenomena", {"intensity": "VC", "descriptor": "SH", "weather": ""}),)
     try:
@@ -115,7 +119,7 @@ def _celsius(digits: str) -> dict[str, Any]:
 
 def _wind(direction: str, speed: str, gust: str | None, unit: str | None) -> dict[str, Any]:
     return _present(
-        direction={"VRB": 0, "///": None}[direction] if direction[0] in "V/" else int(direction),
+        direction=None if direction == "///" else int(direction.replace("VRB", "0")),
         speed=int(speed),
         gust=gust and int(gust),
         variable=direction == "VRB" or None,
@@ -129,7 +133,7 @@ def _visibility(group: str, visibility: Any) -> dict[str, Any]:
         return {"distance": visibility.min_distance, "unit": "M", "direction": direction}
     if visibility.unit.value == "M":
         return {"distance": int(group[:4]), "unit": "M"}
-    miles = sum(map(Fraction, visibility.distance.lstrip("PM").split()), Fraction())
+    miles = sum(map(Fraction, visibility.distance.lstrip("PM").split(" ")), Fraction())
     return _present(
         distance=int(miles) if miles.denominator == 1 else float(miles),
         unit="SM",
