@@ -32,6 +32,14 @@ _OUTAGES = ("08", "25006", "28", "3D", "53", "57P", "58")
 # Data that a column cannot hold, and values too large to index.
 _BAD_DATA = ("22", "54000")
 _DRIVER_ERRORS = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError)
+_SESSION = (
+    # Otherwise a terminated connection's query runs on, with its locks, until it has a result.
+    "client_connection_check_interval = '2s'",
+    # A plan kept from when a table was small would go on scanning it as it grows.
+    "plan_cache_mode = force_custom_plan",
+    # Compiling costs more than a short statement can gain.
+    "jit = off",
+)
 
 
 class _Transaction(Transaction):
@@ -229,7 +237,7 @@ class Postgres(Dependency):
                     connection_class=_Connection,
                 )
                 if not options.pgbouncer:
-                    await _end_abandoned_queries(connection)
+                    await _tune(connection)
                 return connection
         except TimeoutError:
             raise DependencyDown(self.name, f"no connection in {CONNECT_SECONDS:g} s") from None
@@ -257,11 +265,11 @@ def _state(error: Exception) -> str:
     return getattr(error, "sqlstate", None) or ""
 
 
-async def _end_abandoned_queries(connection: asyncpg.Connection) -> None:
-    """Otherwise a terminated connection's query runs on, with its locks, until it has a result."""
+async def _tune(connection: asyncpg.Connection) -> None:
     try:
-        with suppress(asyncpg.UndefinedObjectError, asyncpg.InvalidParameterValueError):
-            await connection.execute("SET client_connection_check_interval = '2s'")
+        for setting in _SESSION:
+            with suppress(asyncpg.UndefinedObjectError, asyncpg.InvalidParameterValueError):
+                await connection.execute(f"SET {setting}")
     except BaseException:
         connection.terminate()
         raise

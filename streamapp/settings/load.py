@@ -11,6 +11,7 @@ from typing import Any, TypeVar, get_args
 from pydantic import BaseModel, ValidationError
 
 from streamapp.errors import SetupError
+from streamapp.settings import caatsm
 from streamapp.settings.model import Settings
 
 CONFIG_VARIABLE = "STREAMAPP_CONFIG"
@@ -27,13 +28,16 @@ def load(
 ) -> Settings:
     """``flags`` has dotted keys, such as ``log.level``."""
     variables = dict(_variables(environ))
-    if path is None and environ.get(CONFIG_VARIABLE):
-        path = Path(environ[CONFIG_VARIABLE])
-    if path is None and (DEFAULT_FILE.exists() or not variables):
+    named = environ.get(CONFIG_VARIABLE) or environ.get(caatsm.CONFIG_VARIABLE)
+    if path is None and named:
+        path = Path(named)
+    if path is None and (DEFAULT_FILE.exists() or not (variables or caatsm.variables(environ, {}))):
         path = DEFAULT_FILE
     values = _read(path) if path else {}
-    for key, value in (*variables.items(), *flags.items()):
+    inherited = caatsm.variables(environ, values)
+    for key, value in (*inherited.items(), *variables.items(), *flags.items()):
         assign(values, key, value)
+    caatsm.translate(values, overrides=[*inherited, *variables, *flags])
     return validate(Settings, values)
 
 

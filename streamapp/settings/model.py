@@ -88,7 +88,7 @@ class PostgresSettings(Section):
     password: SecretStr | None = None
     """The password, if it is not in the URL."""
     max_conns: Annotated[int, Field(ge=1)] = 10
-    """The most connections that one pipeline of one worker opens."""
+    """The most connections that one pipeline of one worker opens, besides one for checks."""
     pgbouncer: bool = False
     """Keep no prepared statements, for a pooler in transaction mode."""
 
