@@ -1,0 +1,259 @@
+"""One connection to one server, from login until it is lost. It is never reopened."""
+
+import asyncio
+import contextlib
+import itertools
+import re
+import secrets
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
+
+from nats import errors
+
+from streamapp.connections.nats.client import RawClient, Receiver
+from streamapp.errors import DependencyDown, PermanentError
+from streamapp.records import as_text
+from streamapp.redaction import explain
+
+TIMEOUT = 5.0
+"""For a login, or for the replies to one batch."""
+_PING_INTERVAL = 2.0
+"""The third ping in a row that finds the last unanswered ends the link."""
+
+Publication: TypeAlias = tuple[bytes, Mapping[str, str]]
+"""A body and its headers."""
+
+_VIOLATION = re.compile(r'permissions violation for (publish|subscription) to "(.*?)"(?: |$)')
+
+
+def down(reason: str) -> DependencyDown:
+    return DependencyDown("nats", reason)
+
+
+class Denied(DependencyDown):
+    """The user lacks a permission. Callers decide whether that is more than an outage."""
+
+    def __init__(self, action: str, subject: str) -> None:
+        super().__init__("nats", f"this user may not {action} to {subject}")
+        self.subject = subject
+
+
+class NoResponder(DependencyDown):
+    def __init__(self, subject: str) -> None:
+        super().__init__("nats", f"no stream or service answers on {subject}")
+
+
+class _Batch:
+    """Messages on one subject, and the reply or error that each has met so far."""
+
+    def __init__(self, subject: str, size: int) -> None:
+        self.subject = subject
+        self.outcomes: list[Any] = [None] * size
+        self.open = size
+        self.done: asyncio.Future[object] = asyncio.get_running_loop().create_future()
+
+    def settle(self, index: int, outcome: bytes | Exception) -> None:
+        if self.outcomes[index] is None:
+            self.outcomes[index] = outcome
+            self.open -= 1
+            if not self.open and not self.done.done():
+                self.done.set_result(None)
+
+    def fail(self, error: Exception) -> None:
+        for index in range(len(self.outcomes)):
+            self.settle(index, error)
+
+
+class Link:
+    def __init__(self) -> None:
+        self.lost: asyncio.Future[DependencyDown] = asyncio.get_running_loop().create_future()
+        """Gives the reason, once the link has ended."""
+        self._client = RawClient(self._ended)
+        self._batches: dict[int, _Batch] = {}
+        self._numbers = itertools.count()
+        self._subscribed: dict[str, str] = {}
+        self._inbox = ""
+
+    async def open(self, url: str, **login: Any) -> None:
+        try:
+            async with asyncio.timeout(TIMEOUT):
+                await self._client.connect(
+                    url,
+                    error_cb=self._on_error,
+                    connect_timeout=int(TIMEOUT),
+                    ping_interval=int(_PING_INTERVAL),
+                    # nats-py must neither reconnect nor buffer: callers have to hear of a loss.
+                    allow_reconnect=False,
+                    max_reconnect_attempts=1,
+                    reconnect_time_wait=0,
+                    pending_size=0,
+                    skip_subject_validation=True,
+                    **login,
+                )
+        except BaseException as error:
+            cause = self._client.last_error if isinstance(error, errors.NoServersError) else error
+            await self.close()
+            if isinstance(error, Exception):
+                raise down(_describe(cause)) from None
+            raise
+
+    async def close(self) -> None:
+        await self._client.close()
+
+    @property
+    def max_payload(self) -> int:
+        return self._client.max_payload
+
+    async def request(
+        self, subject: str, messages: Sequence[Publication]
+    ) -> list[bytes | Exception]:
+        """Publish in order, and give JetStream's reply to each message or the reason for none."""
+        if not self._inbox:
+            self._inbox = new_inbox()
+            await self._listen(f"{self._inbox}.*.*", self._on_reply)
+        with self._batch(subject, len(messages)) as (number, batch):
+            await self._publish(batch, messages, f"{self._inbox}.{number}.")
+            await self._wait(batch)
+        return batch.outcomes
+
+    async def broadcast(
+        self, subject: str, messages: Sequence[Publication]
+    ) -> list[Exception | None]:
+        """Publish in order, and give None for each message that the server has taken."""
+        with self._batch(subject, len(messages)) as (_, batch):
+            await self._publish(batch, messages, "")
+            if not batch.done.done():
+                await self._client.ping(batch.done)
+            await self._wait(batch)
+        return batch.outcomes
+
+    async def ping(self) -> None:
+        """Return once the server has dealt with everything sent so far."""
+        with self._batch("", 1) as (_, batch):
+            if not batch.done.done():
+                await self._client.ping(batch.done)
+            await self._wait(batch)
+        if error := batch.outcomes[0]:
+            raise error
+
+    async def tell(self, subjects: Sequence[str], body: bytes, reply: str = "") -> None:
+        """Publish one body to each subject, without confirmation."""
+        self._require_open()
+        for subject in subjects:
+            await self._client.publish(subject, body, reply)
+
+    @contextlib.asynccontextmanager
+    async def subscription(
+        self, subject: str, receiver: Receiver, queue: str = ""
+    ) -> AsyncIterator[None]:
+        """Leaving the block without an error waits for the messages that are on their way."""
+        sid = await self._listen(subject, receiver, queue)
+        try:
+            try:
+                await self.ping()
+                yield
+            finally:
+                await self._client.unsubscribe(sid)
+            await self.ping()
+        finally:
+            self._client.forget(sid)
+            self._subscribed.pop(subject.lower(), None)
+
+    async def _listen(self, subject: str, receiver: Receiver, queue: str = "") -> int:
+        self._require_open()
+        self._subscribed[subject.lower()] = "_INBOX.>" if subject.startswith("_INBOX.") else subject
+        return await self._client.listen(subject, receiver, queue)
+
+    def _require_open(self) -> None:
+        if self.lost.done():
+            raise self.lost.result().with_traceback(None)
+
+    @contextlib.contextmanager
+    def _batch(self, subject: str, size: int) -> Iterator[tuple[int, _Batch]]:
+        batch = self._batches[number := next(self._numbers)] = _Batch(subject, size)
+        if self.lost.done():
+            batch.fail(self.lost.result())
+        try:
+            yield number, batch
+        finally:
+            del self._batches[number]
+
+    async def _publish(self, batch: _Batch, messages: Sequence[Publication], reply: str) -> None:
+        if self.lost.done():
+            return
+        publish, limit = self._client.publish, self.max_payload
+        for index, (body, headers) in enumerate(messages):
+            text, size = _encodable(headers)
+            # The server answers an oversized message by closing the connection.
+            if (size := size + len(body)) > limit:
+                batch.settle(index, too_large(size, limit))
+                continue
+            try:
+                await publish(batch.subject, body, reply and f"{reply}{index}", text)
+            except errors.BadHeaderError as error:
+                batch.settle(index, PermanentError(explain(error)))
+
+    async def _wait(self, batch: _Batch) -> None:
+        if batch.open and not (await asyncio.wait([batch.done], timeout=TIMEOUT))[0]:
+            about = f" on {batch.subject}" if batch.subject else ""
+            batch.fail(down(f"no answer{about} within {TIMEOUT:.0f} s"))
+
+    def _on_reply(self, subject: bytes, _: bytes, body: bytes, headers: bytes | None) -> None:
+        try:
+            _, number, index = subject.rsplit(b".", 2)
+            batch = self._batches[int(number)]
+            if body.startswith(b"{"):
+                batch.settle(int(index), body)
+            elif headers and headers.startswith(b"NATS/1.0 503"):
+                batch.settle(int(index), NoResponder(batch.subject))
+        except (LookupError, ValueError):
+            pass  # Late or, like anything that is not JSON, some other subscriber's answer.
+
+    async def _on_error(self, error: Exception) -> None:
+        """A denied request gets no reply. The server only names its subject, here in lower case."""
+        if not (violation := _VIOLATION.search(str(error))):
+            return
+        action, subject = violation.groups()
+        if action == "subscription":
+            self._ended(Denied("subscribe", self._subscribed.get(subject, subject)))
+            await self.close()
+            return
+        for batch in self._batches.values():
+            if batch.open and batch.subject.lower() == subject:
+                batch.fail(Denied("publish", batch.subject))
+
+    def _ended(self, reason: DependencyDown | None = None) -> None:
+        if not self.lost.done():
+            reason = reason or down(f"the connection ended: {_describe(self._client.last_error)}")
+            self.lost.set_result(reason)
+            for batch in self._batches.values():
+                batch.fail(reason)
+
+
+def new_inbox() -> str:
+    return f"_INBOX.{secrets.token_hex(8)}"
+
+
+def too_large(size: int, limit: int) -> PermanentError:
+    return PermanentError(
+        f"a message of {size:,} bytes is above the NATS server's max_payload of {limit:,}",
+        kind="oversized",
+    )
+
+
+def _encodable(headers: Mapping[str, str]) -> tuple[dict[str, str] | None, int]:
+    """Headers that UTF-8 can carry, and their size. nats-py turns CR and LF into spaces."""
+    if not headers:
+        return None, 0
+    text, size = dict(headers), len("NATS/1.0\r\n\r\n")
+    for name, value in headers.items():
+        if type(value) is not str or not value.isascii():
+            text[name] = value = as_text(value)
+        size += len(name) + len(value.encode()) + len(": \r\n")
+    return text, size
+
+
+def _describe(error: BaseException | None) -> str:
+    if isinstance(error, TimeoutError):
+        return f"no answer within {TIMEOUT:.0f} s"
+    return explain(error).removeprefix("nats: ") if error else "it was closed"
