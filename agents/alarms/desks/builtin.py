@@ -1,0 +1,58 @@
+"""A minimal ticket system in PostgreSQL, so that a trial needs no account."""
+
+from datetime import datetime
+from pathlib import Path
+
+from agents.alarms.desks.protocol import Desk, Maintenance, Note, NotWritten
+from streamapp import Postgres, TransientError
+
+_FIND = """
+    SELECT id::text FROM desk_tickets WHERE marker = $1
+    UNION ALL SELECT ticket_id::text FROM desk_comments WHERE marker = $1
+"""
+_MAINTENANCE = """
+    SELECT id::text, starts, nullif(ends, 'infinity'),
+           array_remove(services, NULL), array_remove(equipment, NULL)
+    FROM desk_tickets WHERE status = 'open' AND starts <= $2 AND (ends IS NULL OR ends >= $1)
+"""
+_CREATE = "INSERT INTO desk_tickets (marker, subject, body) VALUES ($1, $2, $3) RETURNING id"
+_COMMENT = """
+    INSERT INTO desk_comments (marker, subject, body, ticket_id)
+    SELECT $1, $2, $3, id FROM desk_tickets WHERE id = $4 RETURNING ticket_id
+"""
+_DESCRIBE = "SELECT status || ': ' || subject FROM desk_tickets WHERE id::text = $1"
+
+
+class BuiltinDesk(Postgres, Desk):
+    idempotent = True
+
+    def __init__(self) -> None:
+        super().__init__(migrations=Path(__file__).with_name("migrations"), name="desk")
+
+    async def find(self, marker: str) -> str | None:
+        ticket: str | None = await self.fetchval(_FIND, marker)
+        return ticket
+
+    async def maintenance(self, start: datetime, end: datetime) -> list[Maintenance]:
+        return [Maintenance(*row) for row in await self.fetch(_MAINTENANCE, start, end)]
+
+    async def create(self, note: Note) -> str:
+        return await self._write(_CREATE, note)
+
+    async def comment(self, ticket: str, note: Note) -> str:
+        return await self._write(_COMMENT, note, int(ticket))
+
+    async def describe(self, ticket: str) -> str | None:
+        description: str | None = await self.fetchval(_DESCRIBE, ticket)
+        return description
+
+    async def _write(self, insert: str, note: Note, *more: object) -> str:
+        async with self.transaction() as connection:
+            # No index can make a marker unique across both tables.
+            await connection.execute("SELECT pg_advisory_xact_lock(hashtext($1))", note.marker)
+            ticket = await connection.fetchval(_FIND, note.marker) or await connection.fetchval(
+                insert, note.marker, note.subject, note.text, *more
+            )
+        if ticket is None:
+            raise NotWritten(TransientError("the maintenance ticket no longer exists"))
+        return str(ticket)

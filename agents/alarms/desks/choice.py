@@ -1,0 +1,28 @@
+"""Makes the desk that the settings name."""
+
+import pkgutil
+
+from agents.alarms.desks.builtin import BuiltinDesk
+from agents.alarms.desks.protocol import Desk
+from agents.alarms.desks.rt import RtDesk
+from agents.alarms.settings import Settings
+from streamapp import SetupError
+
+
+def desk_for(settings: Settings) -> Desk:
+    if settings.desk == "builtin":
+        return BuiltinDesk()
+    if settings.desk == "rt" and settings.rt:
+        return RtDesk(settings.rt)
+    try:
+        desk = pkgutil.resolve_name(settings.desk)(**settings.desk_options)
+    except Exception as error:
+        raise SetupError(
+            f"pipelines.alarms.desk: cannot call {settings.desk} with desk_options: "
+            f"{type(error).__name__}: {error}"
+        ) from None
+    if not isinstance(desk, Desk):
+        raise SetupError(
+            f"pipelines.alarms.desk: {settings.desk} must return an agents.alarms.Desk"
+        )
+    return desk

@@ -1,0 +1,229 @@
+"""Request Tracker 5, through its REST2 interface.
+
+RT answers many mistakes with success: a search in an unknown queue is empty, and a value for an
+unknown field is dropped. So `survey` verifies the names, and a new ticket is read back.
+"""
+
+import itertools
+import logging
+import re
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from typing import Any
+from urllib.parse import quote
+
+import httpx
+
+from agents.alarms.desks.protocol import Desk, Maintenance, Note, NotWritten
+from agents.alarms.settings import RtSettings
+from streamapp import DependencyDown, Finding, Http, PermanentError, TransientError
+
+log = logging.getLogger(__name__)
+
+_PAGE = 100
+# Queries are read in the account's zone but replies are in UTC, so ask wide enough for any zone.
+_ANY_ZONE = timedelta(hours=15)
+_ABSENT = (403, 404)
+
+
+class RtDesk(Desk):
+    def __init__(self, settings: RtSettings) -> None:
+        self._settings = settings
+        self._http = Http(
+            settings.url.rstrip("/").removesuffix("/REST/2.0") + "/REST/2.0",
+            check=_queue_path(settings.queue),
+            name=self.name,
+            headers={"Authorization": f"token {settings.token.get_secret_value()}"},
+            timeout=settings.timeout,
+            ca_file=settings.ca_file,
+        )
+
+    def configure(self, settings: Any, pipeline: str) -> None:
+        self._http.configure(settings, pipeline)
+
+    async def check(self) -> None:
+        await self._http.check()
+
+    async def close(self) -> None:
+        await self._http.close()
+
+    async def find(self, marker: str) -> str | None:
+        field = f"CF.{{{self._settings.marker_field}}}"
+        if tickets := await self._search(f"{_quoted(field)} = {_quoted(marker)}"):
+            return str(tickets[0]["id"])
+        # Only attachments show a comment's subject, and that of a ticket merged into another.
+        attachments = await self._read(
+            "POST",
+            "/attachments",
+            json=[{"field": "Subject", "operator": "LIKE", "value": marker}],
+            params={"fields": "TransactionId", "orderby": "id", "per_page": _PAGE},
+        )
+        for attachment in attachments["items"]:
+            transaction = await self._read("GET", f"/transaction/{attachment['TransactionId']}")
+            if transaction["Object"]["type"] == "ticket":
+                return str(
+                    (await self._read("GET", f"/ticket/{transaction['Object']['id']}"))["id"]
+                )
+        return None
+
+    async def maintenance(self, start: datetime, end: datetime) -> list[Maintenance]:
+        settings = self._settings
+        if not settings.maintenance_queue:
+            return []
+        # Names are matched by the caller: no alarm text enters a query, and RT folds only ASCII.
+        tickets = await self._search(
+            f"Queue = {_quoted(settings.maintenance_queue)} AND Status = '__Active__' "
+            f"AND Starts <= {_moment(end + _ANY_ZONE)} "
+            f"AND (Due >= {_moment(start - _ANY_ZONE)} OR Due IS NULL)",
+            fields="Starts,Due,CustomFields",
+        )
+        return [
+            Maintenance(
+                str(ticket["id"]),
+                starts,
+                _time(ticket["Due"]),
+                _values(ticket, settings.services_field),
+                _values(ticket, settings.equipment_field),
+            )
+            for ticket in tickets
+            if (starts := _time(ticket["Starts"]))
+        ]
+
+    async def create(self, note: Note) -> str:
+        fields = {self._settings.marker_field: note.marker}
+        reply = await self._write("/ticket", note, Queue=self._settings.queue, CustomFields=fields)
+        ticket = str(reply["id"])
+        await self._read_back(ticket, note.marker)
+        return ticket
+
+    async def comment(self, ticket: str, note: Note) -> str:
+        await self._write(f"/ticket/{ticket}/comment", note)
+        return ticket
+
+    async def describe(self, ticket: str) -> str | None:
+        found = await self._lookup(f"/ticket/{quote(ticket, safe='')}")
+        return f"{found['Status']}: {found['Subject']}" if found else None
+
+    async def survey(self) -> list[Finding]:
+        settings = self._settings
+        try:
+            findings = [await self._survey_account()]
+            findings += await self._survey_queue("queue", "marker_field")
+            if settings.maintenance_queue:
+                fields = "services_field", "equipment_field"
+                findings += await self._survey_queue("maintenance_queue", *fields)
+        except (PermanentError, TransientError) as error:
+            raise DependencyDown(
+                self.name, f"{error}; is pipelines.alarms.rt.url right?"
+            ) from error
+        return findings
+
+    async def _survey_account(self) -> Finding:
+        version = (await self._read("GET", "/rt")).get("Version")
+        # RT has no "who am I", but a token's second part is its owner's id.
+        owner = re.match(r"\d+-(\d+)-", self._settings.token.get_secret_value())
+        user = (await self._lookup(f"/user/{owner[1]}") if owner else None) or {}
+        zone = user.get("Timezone") or "the server's"
+        return Finding("RT account", "ok", f"{user.get('Name')} on RT {version}; time zone: {zone}")
+
+    async def _survey_queue(self, key: str, *field_keys: str) -> list[Finding]:
+        name = getattr(self._settings, key)
+        resource = f"RT queue {name}"
+        queue = await self._lookup(_queue_path(name))
+        if not queue or str(queue.get("Disabled")) == "1":
+            remedy = (
+                f"create it and grant the account SeeQueue, or correct pipelines.alarms.rt.{key}"
+            )
+            return [Finding(resource, "missing", remedy)]
+        if key == "queue" and not any(link["ref"] == "create" for link in queue["_hyperlinks"]):
+            return [Finding(resource, "wrong", "grant the account CreateTicket on it")]
+        findings = [Finding(resource, "ok")]
+        applied = {field["name"].casefold() for field in queue.get("TicketCustomFields", [])}
+        for field_key in field_keys:
+            if not (field := getattr(self._settings, field_key)):
+                continue
+            if field.casefold() in applied:
+                findings.append(Finding(f"RT field {field}", "ok"))
+            else:
+                remedy = (
+                    f"apply a text custom field of that name to the queue {name} and grant the "
+                    f"account SeeCustomField, or correct pipelines.alarms.rt.{field_key}"
+                )
+                findings.append(Finding(f"RT field {field}", "missing", remedy))
+        return findings
+
+    async def _write(self, path: str, note: Note, **more: object) -> Any:
+        body = {"Subject": note.subject, "Content": note.text or note.subject, **more}
+        try:
+            return _json(await self._http.post(path, json=body | {"ContentType": "text/plain"}))
+        except Exception as error:
+            cause = error.__cause__
+            refused = isinstance(cause, httpx.HTTPStatusError) and cause.response.is_client_error
+            if not (refused or isinstance(cause, httpx.ConnectError | httpx.ConnectTimeout)):
+                raise
+            # RT also answers 400 when its own database fails, so every refusal gets its retries.
+            retry = TransientError(str(error)) if isinstance(error, PermanentError) else error
+            raise NotWritten(retry) from error
+
+    async def _read_back(self, ticket: str, marker: str) -> None:
+        with suppress(DependencyDown, PermanentError, TransientError):
+            found = await self._lookup(f"/ticket/{ticket}") or {}
+            if marker not in _values(found, self._settings.marker_field):
+                log.warning(
+                    "Ticket %s does not show its marker in the field %s, so a search may miss it: "
+                    "grant the account ShowTicket, SeeCustomField and ModifyCustomField",
+                    ticket,
+                    self._settings.marker_field,
+                )
+
+    async def _search(self, query: str, fields: str = "id") -> list[dict[str, Any]]:
+        tickets: list[dict[str, Any]] = []
+        options = {"query": query, "fields": fields, "orderby": "id", "per_page": _PAGE}
+        # By number: next_page has RT's own idea of its address, which is wrong behind a proxy.
+        for page in itertools.count(1):
+            reply = await self._read("GET", "/tickets", params=options | {"page": page})
+            tickets += reply["items"]
+            if not reply.get("next_page") and (reply.get("pages") or len(reply["items"]) < _PAGE):
+                break
+        return tickets
+
+    async def _read(self, method: str, path: str, **options: Any) -> Any:
+        return _json(await self._http.request(method, path, **options))
+
+    async def _lookup(self, path: str) -> Any:
+        """None for what does not exist, or is not ours to see."""
+        response = await self._http.get(path, accept=_ABSENT)
+        return None if response.status_code in _ABSENT else _json(response)
+
+
+def _json(response: httpx.Response) -> Any:
+    try:
+        return response.json()
+    except ValueError:
+        raise TransientError(f"the answer to {response.url.path} is not JSON") from None
+
+
+def _queue_path(name: str) -> str:
+    return f"/queue/{quote(name, safe='')}"
+
+
+def _quoted(text: str) -> str:
+    return "'" + text.replace("\\", "\\\\").replace("'", "\\'") + "'"
+
+
+def _moment(time: datetime) -> str:
+    return f"'{time.astimezone(UTC):%Y-%m-%d %H:%M:%S}'"
+
+
+def _time(text: str | None) -> datetime | None:
+    """An unset date reads as 1970."""
+    return datetime.fromisoformat(text) if text and not text.startswith("1970") else None
+
+
+def _values(ticket: dict[str, Any], field: str) -> list[str]:
+    return [
+        value
+        for found in ticket.get("CustomFields") or []
+        if found["name"].casefold() == field.casefold()
+        for value in found["values"]
+    ]

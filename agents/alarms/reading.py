@@ -1,0 +1,131 @@
+"""Reads an alarm from a message, and decides whether it deserves a ticket."""
+
+import logging
+import re
+import reprlib
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from agents.alarms.settings import Settings
+from streamapp import Message, PermanentError
+
+log = logging.getLogger(__name__)
+
+MAX_ID_LENGTH = 200
+
+
+@dataclass(frozen=True)
+class Alarm:
+    id: str
+    status: str
+    phase: str
+    severity: str
+    description: str
+    init_time: datetime | None
+    clear_time: datetime | None
+    services: tuple[str, ...]
+    equipment: tuple[str, ...]
+    message: dict[str, Any]
+    """The whole message, for templates."""
+
+    @property
+    def identity(self) -> tuple[str, str]:
+        return self.id, self.init_time.isoformat() if self.init_time else ""
+
+
+class Reader:
+    def __init__(self, settings: Settings) -> None:
+        self._paths: dict[str, str] = settings.fields.model_dump()
+        self._zone = settings.timezone
+        self._rules = {
+            field: {value.casefold() for value in values}
+            for field, values in settings.rules.model_dump().items()
+            if values
+        }
+
+    def read(self, message: Message) -> Alarm | None:
+        """None for an alarm that does not qualify, whatever else is wrong with it."""
+        if not self.should_create_ticket(message):
+            return None
+        return Alarm(
+            self.alarm_id(message),
+            self._text(message, "status"),
+            self._text(message, "phase"),
+            self._text(message, "severity"),
+            self._text(message, "description"),
+            self._time(message, "init_time"),
+            self._time(message, "clear_time"),
+            self._names(message, "services"),
+            self._names(message, "equipment"),
+            message.json,
+        )
+
+    def should_create_ticket(self, message: Message) -> bool:
+        alarm_id = self.alarm_id(message)
+        values = {field: self._text(message, field) for field in self._rules}
+        for field, value in values.items():
+            if value and value.casefold() not in self._rules[field]:
+                log.debug("Alarm %s needs no ticket: its %s is %.100s", alarm_id, field, value)
+                return False
+        # Filtering on a missing field would let one wrong setting drop every alarm in silence.
+        for field, value in values.items():
+            if not value:
+                raise self._unusable(message, field, "a value for the rules to read")
+        return True
+
+    def alarm_id(self, message: Message) -> str:
+        text = self._text(message, "id")
+        if not (0 < len(text) <= MAX_ID_LENGTH and text.isprintable()):
+            raise self._unusable(message, "id", f"an id of up to {MAX_ID_LENGTH} characters")
+        return text
+
+    def _value(self, message: Message, field: str) -> Any:
+        value, path = message.json, self._paths[field]
+        if not isinstance(value, dict):
+            raise PermanentError("the body is JSON, but not an object", kind="poison")
+        for step in [path] if path in value else path.split("."):
+            value = value.get(step) if isinstance(value, dict) else None
+        return value
+
+    def _text(self, message: Message, field: str) -> str:
+        if (text := _as_text(self._value(message, field))) is None:
+            raise self._unusable(message, field, "text or a number")
+        return text
+
+    def _names(self, message: Message, field: str) -> tuple[str, ...]:
+        value = self._value(message, field)
+        names = [_as_text(item) for item in (value if isinstance(value, list) else [value])]
+        if None in names:
+            raise self._unusable(message, field, "a list of names")
+        return tuple(dict.fromkeys(filter(None, names)))
+
+    def _time(self, message: Message, field: str) -> datetime | None:
+        if not (text := self._text(message, field)):
+            return None
+        with suppress(ValueError, OverflowError, OSError):
+            if re.fullmatch(r"\d{9,10}(\.\d+)?", text):
+                return datetime.fromtimestamp(float(text), UTC)
+            time = datetime.fromisoformat(text.upper())
+            if 1900 < time.year < 9000:  # leaves room for margins and offsets
+                return time.replace(tzinfo=time.tzinfo or self._zone).astimezone(UTC)
+        raise self._unusable(message, field, "a time such as 2026-04-02T10:15:30")
+
+    def _unusable(self, message: Message, field: str, expected: str) -> PermanentError:
+        value = self._value(message, field)
+        found = "missing" if value is None else reprlib.repr(value)
+        return PermanentError(
+            f"the field {self._paths[field]!r} is {found}: expected {expected}. "
+            f"Correct the message, or pipelines.alarms.fields.{field}",
+            kind="poison",
+        )
+
+
+def _as_text(value: object) -> str | None:
+    """7, 7.0 and "7" read alike. None if the value is no scalar."""
+    if isinstance(value, bool | list | dict):
+        return None
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return "" if value is None else str(value).strip()

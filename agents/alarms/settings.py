@@ -1,0 +1,158 @@
+"""The keys under ``[pipelines.alarms]``."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any, Self
+from zoneinfo import ZoneInfo
+
+from pydantic import BeforeValidator, Field, SecretStr, field_validator, model_validator
+
+from streamapp import Duration, PipelineSettings, Section
+
+
+def _list(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    if value.lstrip().startswith("["):
+        return json.loads(value)
+    return [item for item in value.split(",") if item.strip()]
+
+
+_Name = Annotated[str, Field(min_length=1, pattern=r"^[^\x00]*$")]
+_Values = Annotated[tuple[str, ...], BeforeValidator(_list)]
+
+_DETAILS = """\
+{{ description }}
+
+Alarm: {{ id }}
+Severity: {{ severity }}
+Began: {{ init_time }}
+Services: {{ services | join(", ") }}
+Equipment: {{ equipment | join(", ") }}
+"""
+
+
+class Fields(Section):
+    id: _Name = "id"
+    """Where a message has the alarm's id. Dots lead into nested objects, as in `alarm.id`."""
+    status: _Name = "status"
+    """Where it has the status."""
+    phase: _Name = "phase"
+    """Where it has the phase."""
+    severity: _Name = "severity"
+    """Where it has the severity."""
+    description: _Name = "description"
+    """Where it has the description."""
+    init_time: _Name = "init_time"
+    """Where it has the time at which the alarm began."""
+    clear_time: _Name = "clear_time"
+    """Where it has the time at which the alarm ended."""
+    services: _Name = "services"
+    """Where it has the affected services."""
+    equipment: _Name = "equipment"
+    """Where it has the affected equipment."""
+
+
+class Rules(Section):
+    status: _Values = ("ACTIVE",)
+    """The statuses that qualify for a ticket. An empty list allows any."""
+    phase: _Values = ("FINALIZED",)
+    """The phases that qualify."""
+    severity: _Values = ("CRITICAL", "HIGH", "MAJOR")
+    """The severities that qualify."""
+
+
+class DashboardSettings(Section):
+    url: SecretStr | None = None
+    """The dashboard's PostgreSQL database. Default: `postgres.url`."""
+    table: _Name = "dashboard_alarm"
+    """The table of alarms, or `schema.table`."""
+    id_column: _Name = "id"
+    """Its column for the alarm's id."""
+    ticket_column: _Name = "ticket_ref"
+    """Its column for the ticket's reference."""
+    create: bool = False
+    """Create the table if it is missing, for a trial without a dashboard."""
+    grace: Duration = 0.0
+    """How long after a message's arrival its alarm may still be missing from the table."""
+
+    @field_validator("url")
+    @classmethod
+    def _is_postgres(cls, url: SecretStr | None) -> SecretStr | None:
+        if url and not url.get_secret_value().startswith(("postgresql://", "postgres://")):
+            raise ValueError("expected a URL that starts with postgresql://")
+        return url
+
+
+class TemplateSettings(Section):
+    subject: str = "{{ severity }} alarm {{ id }}{{ ': ' if description }}{{ description }}"
+    """The subject of a ticket or comment, as a Jinja template."""
+    text: str = _DETAILS
+    """The text of a new ticket."""
+    comment: str = f"An alarm was raised during this maintenance.\n\n{_DETAILS}"
+    """The text of a comment on a maintenance ticket."""
+
+
+class RtSettings(Section):
+    url: str
+    """Request Tracker's address, such as `https://rt.example.org`."""
+    token: SecretStr
+    """An authentication token of the account that writes the tickets."""
+    ca_file: Path | None = None
+    """The authorities to trust, in place of the system's."""
+    timeout: Annotated[Duration, Field(gt=0)] = 10.0
+    """How long one request may take."""
+    queue: _Name = "Incidents"
+    """The queue for new tickets."""
+    marker_field: _Name = "AlarmMarker"
+    """The custom field of that queue which holds the alarm's marker."""
+    maintenance_queue: str = "Maintenance"
+    """The queue of maintenance tickets. Empty if there is none."""
+    services_field: str = "Services"
+    """The custom field of that queue which lists services. Empty if there is none."""
+    equipment_field: str = "Equipment"
+    """The custom field of that queue which lists equipment. Empty if there is none."""
+
+
+class Settings(PipelineSettings):
+    exchange: str | None = "dashboard.notifications"
+    """RabbitMQ: the exchange to bind a new queue to."""
+    queue: str | None = "streamapp.alarms"
+    """RabbitMQ: the queue to consume."""
+
+    desk: str = "builtin"
+    """The ticket system: `builtin`, `rt`, or `module:factory` for a desk of your own."""
+    desk_options: dict[str, Any] = Field(default={}, repr=False)
+    """What that factory is called with, as keyword arguments."""
+    installation: _Name | None = None
+    """Tells this installation's tickets from another's. Required, except with the built-in desk."""
+    timezone: ZoneInfo = ZoneInfo("UTC")
+    """The zone of times in a message that have no offset."""
+    maintenance_margin: Annotated[Duration, Field(le=30 * 86400)] = 0.0
+    """How far outside a maintenance window an alarm still belongs to it."""
+    fields: Fields = Fields()
+    rules: Rules = Rules()
+    dashboard: DashboardSettings = DashboardSettings()
+    templates: TemplateSettings = TemplateSettings()
+    rt: RtSettings | None = None
+
+    @property
+    def attempts(self) -> int:
+        return self.retry.max_deliver or 6
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.desk not in ("builtin", "rt") and ":" not in self.desk:
+            raise ValueError('desk must be "builtin", "rt", or "module:factory" for your own')
+        if self.desk == "rt" and not self.rt:
+            raise ValueError('desk = "rt" needs rt.url and rt.token')
+        if self.rt and "desk" not in self.model_fields_set:
+            raise ValueError('there are rt settings: add desk = "rt", or desk = "builtin"')
+        if self.desk != "builtin" and not self.installation:
+            raise ValueError(
+                'add a key such as installation = "production". It goes into every marker, so '
+                "it must differ between installations that share a ticket system, and never change"
+            )
+        if self.dashboard.grace and self.attempts == 1:
+            raise ValueError("dashboard.grace needs a retry: raise retry.max_deliver")
+        return self
