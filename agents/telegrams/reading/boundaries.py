@@ -33,7 +33,8 @@ _BARE, _ADDRESSED, _HEADED, _SIGNALLED = range(4)
 
 _LINE = re.compile(
     (
-        rf"(?P<start>ZCZC|\x01)|(?P<ending>N{{4,}}+\s*+\x03?$|\x03$)|(?P<ats>{patterns.ATS})"
+        rf"(?P<start>ZCZC|\x01\s*+(?:$|ZCZC|\d{{3}}|[A-Z]{{2}}[A-Z0-9 ]{{3}}))"
+        rf"|(?P<ending>N{{4,}}+\s*+\x03?$|\x03$)|(?P<ats>{patterns.ATS})"
         rf"|(?P<heading>{HEADING}(?: ++\d{{6,8}}\b.{{0,40}})?$)"
         rf"|(?P<address>{PRIORITY}(?:\s++{ADDRESS})++$)"
         rf"|(?P<origin>\d{{6}}\s*+[A-Z]{{8}}\b|\.{ADDRESS})"
@@ -59,6 +60,7 @@ _TIMED_REPORT = re.compile(rb" \d{6}Z")
 _LATE_START = re.compile(rf"ZCZC {HEADING}\b".encode())
 _FOLDED_HEADER = re.compile(rf"(?:{HEADING} (?:\d++ )?)?{PRIORITY} {ADDRESS}".encode())
 _INLINE_ENDING = re.compile(rb"[)=]\s{0,9}NNNN$|\x03$")
+_COLOUR_CODE = re.compile(patterns.COLOUR_CODE.encode())
 _SEPARATOR = re.compile(rb"[-=*_#~+.\s\x00\x03\x1a]*+")
 _PADDING = b" \t\r\n\x0b\x0c\x00\x02\x07\x1a"
 _BOM = b"\xef\xbb\xbf"
@@ -81,9 +83,7 @@ class Boundaries:
 
     def feed(self, number: int, raw: bytes) -> Iterator[Piece]:
         """Take a line, with the white space and line ends that came before it."""
-        line = raw.strip(_PADDING).removeprefix(_BOM).lstrip(_PADDING).upper()
-        found = _LINE.match(line)
-        kind = (found.lastgroup if found else None) or "other"
+        kind, line = _classify(raw)
         between = self._reading in (Reading.NOTHING, Reading.FINISHED_ATS) or not self._envelope
         if kind == "other" and between and _LATE_START.search(line, 0, 100):
             kind = "start"
@@ -190,6 +190,8 @@ class Boundaries:
             self._reports += kind in ("report", "untyped_report") or line.endswith(b"=")
             if bare and self._reading is Reading.REPORT and line.endswith(b"="):
                 return True
+        elif bare and self._reading is Reading.FREE_TEXT:
+            return False  # binary data is full of ETX, and is best refused in one piece
         return bool(_INLINE_ENDING.search(line, max(0, len(line) - 16)))
 
     def _text_opened_by(self, kind: str, line: bytes) -> Reading:
@@ -201,6 +203,22 @@ class Boundaries:
         if (first or kind in _ENVELOPE_LINES) and _ATS.search(line):
             return Reading.ATS  # the line breaks of the envelope were lost
         return Reading.HEADER if first or kind in _ENVELOPE_LINES else Reading.FREE_TEXT
+
+
+def may_be_telegram(piece: bytes) -> bool:
+    """Whether a piece begins as some telegram does."""
+    lines = piece[:200].lstrip(b"\x01").strip().splitlines() or [b""]
+    kind, line = _classify(lines[0])
+    numbered = piece.startswith(b"\x01") and len(line) >= 3 and line.isdigit()
+    return kind in _OPENS or _envelope_of(kind, line) != _BARE or numbered or b"ZCZC" in line
+
+
+def _classify(raw: bytes) -> tuple[str, bytes]:
+    """What kind of line this is, and the line trimmed and in upper case."""
+    line = _COLOUR_CODE.sub(b"", raw) if 0x1B in raw else raw
+    line = line.strip(_PADDING).removeprefix(_BOM).lstrip(_PADDING).upper()
+    found = _LINE.match(line)
+    return (found.lastgroup if found else None) or "other", line
 
 
 def _envelope_of(kind: str, line: bytes) -> int:

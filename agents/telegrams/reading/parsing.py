@@ -10,6 +10,7 @@ from agents.telegrams.reading.splitting import split
 from agents.telegrams.reading.telegram import (
     MAX_MESSAGE_BYTES,
     MAX_TELEGRAM_BYTES,
+    MAX_TELEGRAMS_IN_MESSAGE,
     Telegram,
     Unreadable,
     quote,
@@ -21,6 +22,7 @@ CATEGORIES = frozenset({*LAYOUTS, "METAR", "SPECI", "TAF", "NOTAM", "SVC", ""})
 
 _MOST_WARNINGS = 20
 _PLAIN = bytes(range(0x20, 0x7F)) + b"\r\n"
+_COLOUR_CODE = re.compile(patterns.COLOUR_CODE)
 _STRAY = re.compile(r"[\x00\x04-\x06\x08\x0e-\x19\x1b-\x1f\x7f]")
 # Signals get lines of their own. The rest is what teleprinters and word processors leave behind.
 _TIDY = str.maketrans(
@@ -73,8 +75,8 @@ def parse(piece: bytes, received_at: datetime) -> Telegram:
 def _decode(piece: bytes) -> str:
     if len(piece) > MAX_TELEGRAM_BYTES:
         reason = (
-            f"too large: expected at most {MAX_TELEGRAM_BYTES:,} bytes in a telegram, "
-            f"and {MAX_MESSAGE_BYTES:,} in a message of several"
+            f"too large: expected at most {MAX_TELEGRAM_BYTES:,} bytes in a telegram, and "
+            f"{MAX_MESSAGE_BYTES:,} bytes or {MAX_TELEGRAMS_IN_MESSAGE:,} telegrams in a message"
         )
     elif piece.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         reason = "encoding: expected ASCII or UTF-8; found UTF-16"
@@ -93,7 +95,7 @@ def _decode(piece: bytes) -> str:
 def _tidy(piece: bytes, text: str, warnings: list[str]) -> str:
     """The text with trimmed lines, no blank ones, and no control characters but the signals."""
     if piece.translate(None, _PLAIN):
-        text, strays = _STRAY.subn("", text)
+        text, strays = _STRAY.subn("", _COLOUR_CODE.sub("", text))
         if strays > 4 + len(piece) // 10:
             reason = f"binary data: expected text; found {strays} control characters"
             raise Unreadable(reason, status="header_error")
@@ -147,9 +149,9 @@ def _read_text(
     elif found and kind == "maybe_ats":
         telegram.body_data = _read_if_ats(body[found.end() :], warnings)
     elif kind == "notam":
-        telegram.body_data = notices.read_notam(body)
+        telegram.body_data = notices.read_notam(upper if body.islower() else body)
     elif kind == "service" or (kind == "channel_check" and telegram.message_id):
-        telegram.body_data = notices.read_service(body)
+        telegram.body_data = notices.read_service(upper if body.islower() else body)
     elif kind in ("bulletin", "report"):
         report = telegram.body_data = weather.read_reports(body, received_at, warnings)
         if report:

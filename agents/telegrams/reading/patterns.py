@@ -23,6 +23,9 @@ TEXT = f"(?:{ATS}|{REPORT_TYPE}|{BULLETIN}|{NOTAM}|{SERVICE})"
 # Lines that may stand before an ATS message without making it a quotation.
 PREAMBLE = r"(?:BEGIN PART \d{1,3}|DUPE|PDM)"
 
+# What a capture from a terminal has around highlighted words.
+COLOUR_CODE = r"\x1b\[[0-9;]{0,20}[mK]"
+
 HEADING = r"[A-Z]{3}\d{3,5}"
 PRIORITY = r"(?:SS|DD|FF|GG|KK|JJ|LL|Q[A-Z])"
 ADDRESS = r"[A-Z][A-Z0-9]{6,7}\b"  # eight characters on the AFTN, seven on SITA

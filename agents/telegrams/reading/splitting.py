@@ -3,12 +3,16 @@
 import codecs
 import re
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from itertools import chain, islice
 from typing import BinaryIO
 
 from agents.telegrams.reading import patterns
-from agents.telegrams.reading.boundaries import Boundaries, Piece
-from agents.telegrams.reading.telegram import MAX_MESSAGE_BYTES, MAX_TELEGRAM_BYTES
+from agents.telegrams.reading.boundaries import Boundaries, Piece, may_be_telegram
+from agents.telegrams.reading.telegram import (
+    MAX_MESSAGE_BYTES,
+    MAX_TELEGRAM_BYTES,
+    MAX_TELEGRAMS_IN_MESSAGE,
+)
 
 _CHUNK = 64 * 1024
 
@@ -39,7 +43,10 @@ def split(body: bytes) -> list[bytes]:
     """The telegrams of a message, as slices of it; never an empty list."""
     if len(body) > MAX_MESSAGE_BYTES or _is_plainly_one(body) or body.startswith(tuple(_MARKS)):
         return [body]
-    pieces = [piece for _, piece in _pieces([body])]
+    pieces = [piece for _, piece in islice(_pieces([body]), MAX_TELEGRAMS_IN_MESSAGE + 1)]
+    # Rubbish makes one dead letter, however many signals it happens to hold.
+    if len(pieces) > MAX_TELEGRAMS_IN_MESSAGE or not any(map(may_be_telegram, pieces)):
+        return [body]
     if len(pieces) > 1:
         return pieces
     # A single telegram is kept as it came, unless a ruled line or the like was next to it.

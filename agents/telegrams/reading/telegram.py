@@ -10,6 +10,7 @@ from streamapp import PermanentError
 # Annex 10 allows 2,100 characters, but AMHS gateways and SITA pass much longer texts.
 MAX_TELEGRAM_BYTES = 64 * 1024
 MAX_MESSAGE_BYTES = 1024 * 1024
+MAX_TELEGRAMS_IN_MESSAGE = 20_000
 
 Status = Literal["header_error", "body_error", "aftn_error"]
 

@@ -59,20 +59,22 @@ def read_reports(text: str, received_at: datetime, warnings: list[str]) -> Repor
         return None
 
     reports: list[Report] = []
-    failures: list[tuple[str, Unreadable]] = []
+    failures: list[tuple[str, str, str]] = []  # text, reason, type
     for raw in _NEXT_REPORT.split(text):
         if raw.strip(" ="):
             try:
                 reports.append(_read_report(raw.strip(), kind, bulletin_time, received_at))
                 kind = reports[-1]["type"]  # a bulletin may name the type only once
             except Unreadable as error:
-                failures.append((raw.strip(), error))
+                failures.append((raw.strip(), str(error), error.category))
     if not reports:
         if bulletin and text.rstrip(" =") in ("NIL", f"{kind} NIL"):
             return {"type": kind, "nil": True, "raw_text": text, "bulletin": bulletin[0].strip()}
-        raise failures[0][1] if failures else _unreadable(kind, "report", "one", "")
+        if not failures:
+            raise _unreadable(kind, "bulletin", "a report", "")
+        raise Unreadable(failures[0][1], category=failures[0][2])
 
-    reports += ({"raw_text": raw, "warnings": [str(error)]} for raw, error in failures)
+    reports += ({"raw_text": raw, "warnings": [reason]} for raw, reason, _ in failures)
     for report in reports:
         warnings += report.get("warnings", ())
     first = reports[0]

@@ -160,3 +160,4 @@ def test_a_notam_gives_its_items(telegram):
 @pytest.mark.parametrize("text", ["SVC QTA RPT KLA0416", "ZCZC KLA0418 200920\nCH\nNNNN"])
 def test_service_messages_and_channel_checks_are_svc(telegram, text):
     assert telegram(text).category == "SVC"
+    assert telegram(text.lower()).body_data == telegram(text).body_data

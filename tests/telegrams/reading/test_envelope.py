@@ -32,6 +32,7 @@ SAME = {
     "byte-order mark": "\ufeff" + WHOLE,
     "lower case": WHOLE.lower(),
     "typographic dashes": WHOLE.replace("-", "\u2013"),
+    "terminal colours": WHOLE.replace("ZCZC", "\x1b[1;31mZCZC\x1b[0m").replace("-Z", "\x1b[m-Z"),
     "one line": WHOLE.replace("\n", " "),
     "no start": WHOLE.removeprefix("ZCZC "),
     "no ending": WHOLE.removesuffix("NNNN"),

@@ -1,6 +1,7 @@
 import io
 import itertools
 import os
+import random
 
 import pytest
 
@@ -62,6 +63,15 @@ def test_a_bad_telegram_does_not_spoil_its_siblings(now):
     good = TELEGRAMS[0].encode()
     items = read(b"\n".join([good, good.replace(b"CXA", b"\xff\0"), b"rubbish", good]), now)
     assert [isinstance(item, Unreadable) for item in items] == [False, True, True, False]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [bytes(range(256)) * 4, random.Random(1).randbytes(50_000), b"\x01" * 500, b"ZCZC\n" * 20_001],
+    ids=["every byte", "random", "start signals", "too many"],
+)
+def test_rubbish_makes_one_dead_letter(poison, body):
+    assert poison(body).status == "header_error"
 
 
 def test_a_second_message_in_one_envelope_is_a_telegram_of_its_own(now):
