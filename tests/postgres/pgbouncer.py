@@ -1,0 +1,60 @@
+"""A real PgBouncer in transaction mode: the installed one, or Debian's, unpacked into the cache."""
+
+import os
+import shutil
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from urllib.parse import urlsplit
+
+from streamapp.stack import ports, processes
+from streamapp.stack.cache import FETCH_TIMEOUT, cache_directory, fetched
+from streamapp.stack.processes import Command
+
+_SETTINGS = """
+[databases]
+* = host={url.hostname} port={url.port} user={url.username} password={url.password}
+[pgbouncer]
+listen_addr = {host}
+listen_port = {port}
+unix_socket_dir =
+auth_type = any
+pool_mode = transaction
+default_pool_size = 3
+server_round_robin = 1
+"""
+
+
+@contextmanager
+def pgbouncer(url, directory):
+    """Starts one in front of `url`, and gives the URL through it. It listens a moment later."""
+    port, parts = ports.free_port(), urlsplit(url)
+    settings = directory / "pgbouncer.ini"
+    settings.write_text(_SETTINGS.format(url=parts, host=ports.HOST, port=port))
+    program, env = shutil.which("pgbouncer") or shutil.which("/usr/sbin/pgbouncer"), {}
+    if not program:
+        root = fetched(cache_directory() / "pgbouncer", "PgBouncer", _unpack)
+        program = root / "usr/sbin/pgbouncer"
+        env["LD_LIBRARY_PATH"] = ":".join(map(str, root.glob("**/lib/*-linux-gnu")))
+    user = ["--user", "nobody"] if os.geteuid() == 0 else []
+    process = Command([program, *user, settings], directory, env).spawn(directory / "pgbouncer.log")
+    try:
+        yield url.replace(f":{parts.port}/", f":{port}/")
+    finally:
+        processes.kill([process])
+
+
+def _unpack(target):
+    # With lists and a cache of its own, apt needs no root and starts no service.
+    with TemporaryDirectory(dir=target) as name:
+        scratch = Path(name)
+        for folder in ("lists", "archives"):
+            (scratch / folder / "partial").mkdir(parents=True)
+        (scratch / "apt.conf").write_text("#clear APT::Update;\nDebug::NoLocking true;\n")
+        apt = ["apt-get", "--quiet", "--yes", "--config-file", "apt.conf"]
+        apt += ["-o", f"Dir::State::Lists={scratch}/lists", "-o", f"Dir::Cache={scratch}"]
+        download = ["install", "--download-only", "--no-install-recommends", "pgbouncer"]
+        for arguments in (["update"], download):
+            Command([*apt, *arguments], scratch).run(timeout=FETCH_TIMEOUT)
+        for package in scratch.glob("archives/*.deb"):
+            Command(["dpkg-deb", "--extract", package, target]).run()
