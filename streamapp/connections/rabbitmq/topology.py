@@ -34,6 +34,7 @@ class Topology:
         self._unbound = False
         self._queue_hidden = self._exchange_hidden = False
         self._flaw: str | None = None
+        """Looked for only once, because each refusal is an error in the broker's log."""
         _verify_names(self.queue, self.exchange, self._keys)
 
     @property
@@ -92,7 +93,7 @@ class Topology:
             try:
                 queue = await link.on_channel(lambda it: it.declare_queue(self.queue, passive=True))
             except ChannelAccessRefused:
-                self._queue_hidden = True  # Each refusal is an error in the broker's log.
+                self._queue_hidden = True
             else:
                 return queue.declaration_result.message_count or 0
         return None
@@ -118,6 +119,8 @@ class Topology:
             if await self._depth(link) is None:
                 await self._pretend_to_consume(link)
                 return Finding(resource, "warning", "this user may not see its depth or durability")
+            if self._flaw is None:
+                self._flaw = await self._find_flaw(link)
         except ChannelNotFoundEntity as refusal:
             # The same code also says that the queue exists, on a node that is down.
             if "no queue" not in str(refusal):
@@ -127,8 +130,6 @@ class Topology:
         except ChannelClosed as refusal:
             remedy = "the user needs read permission on it, and it must not be exclusive"
             return Finding(resource, "wrong", f"{explain(refusal)}: {remedy}")
-        if self._flaw is None:
-            self._flaw = await self._find_flaw(link)
         return Finding(resource, "warning" if self._flaw else "ok", self._flaw)
 
     async def _pretend_to_consume(self, link: Link) -> None:
@@ -152,7 +153,9 @@ class Topology:
                     self.queue, durable=True, arguments={"x-max-length": "streamapp-probe"}
                 )
             )
-        except ChannelClosed as refusal:
+        except ChannelAccessRefused:
+            await self._pretend_to_consume(link)  # A restricted user: can it at least do that?
+        except ChannelPreconditionFailed as refusal:
             if "arg 'durable'" in str(refusal):
                 return "it is not durable, so a restart of the broker loses it: recreate it durable"
             if "arg 'auto_delete'" in str(refusal):

@@ -1,0 +1,117 @@
+import pytest
+from yarl import URL
+
+from streamapp import SetupError
+from tests.rabbitmq.rig import numbered
+from tests.support.proxy import Proxy
+
+
+async def states(bridge):
+    return [finding.state for finding in await bridge.survey()]
+
+
+async def test_a_survey_changes_nothing_and_lists_what_to_create(rig):
+    bridge = rig.build(routing_keys=["a.*", "b"])
+
+    exchange, queue, binding = await bridge.survey()
+
+    assert exchange.detail == f"a durable topic exchange named {rig.name}"
+    assert queue.detail == f"a durable quorum queue named {rig.name}"
+    assert binding.detail.endswith("for 'a.*', 'b'")
+    assert await states(bridge) == ["missing"] * 3
+    assert "NOT_FOUND" in await rig.problem()
+
+    await rig.provision()
+    for key in ("a.1", "b", "c"):
+        await rig.publish([b""], key=key)
+
+    assert await states(rig.build()) == ["ok"] * 2
+    assert await rig.queue() == (2, 0)
+    await rig.declare(arguments={"x-queue-type": "quorum"})  # Refused for any other type.
+
+
+async def test_attaches_to_a_queue_with_arguments_of_its_own(rig):
+    """mosquito/aio-pika#565."""
+    await rig.declare(arguments={"x-queue-type": "quorum", "x-max-length": 77})
+    await rig.publish(numbered(3))
+
+    await rig.start(exchange=None, queue_type="classic")
+
+    await rig.until_all(numbered(3))
+    assert await states(rig.bridge) == ["ok"]
+    assert rig.metric("bridge_errors_total") == 0
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [({}, [b"theirs"]), ({"routing_keys": ["ours"]}, [b"ours", b"theirs"])],
+)
+async def test_an_existing_queue_gains_only_the_bindings_that_are_asked_for(rig, options, expected):
+    async with rig.channel() as channel:
+        await channel.declare_exchange(rig.name, "topic", durable=True)
+        await (await channel.declare_queue(rig.name, durable=True)).bind(rig.name, "theirs")
+    await rig.start(**options)
+
+    for key in ("other", "ours", "theirs"):
+        await rig.publish([key.encode()], key=key)
+
+    assert [body for _, body in await rig.until_all(expected)] == expected
+
+
+async def test_a_deleted_exchange_is_noticed_and_bound_again(rig):
+    rig.build()
+    await rig.provision()
+    async with rig.channel() as channel:
+        await channel.exchange_delete(rig.name)
+    assert "no exchange" in await rig.problem()
+
+    await rig.provision()
+    await rig.bridge.send([b"routed"])
+
+    assert await rig.problem() is None
+    assert await rig.queue() == (1, 0)
+
+
+@pytest.mark.parametrize(
+    ("options", "warning"),
+    [({"durable": False}, "not durable"), ({"auto_delete": True}, "auto-delete")],
+)
+async def test_warns_of_a_queue_that_can_vanish(rig, options, warning):
+    await rig.declare(**options)
+    [finding] = await rig.build(exchange=None).survey()
+    assert finding.state == "warning"
+    assert warning in finding.detail
+
+
+async def test_warns_of_a_direct_exchange_without_keys(rig):
+    rig.build(exchange_type="direct")
+    await rig.provision()
+    assert "set routing_keys" in (await rig.bridge.survey())[-1].detail
+
+
+async def test_says_in_one_line_why_it_cannot_connect(rig, broker_url, stack):
+    url = URL(broker_url)
+    with Proxy(broker_url) as proxy:
+        proxy.refuse()
+        for wrong, reason in [
+            (url.with_password("not-the-password"), "ACCESS_REFUSED"),
+            (url.with_path("/nowhere"), "vhost nowhere not found"),
+            (url.with_port(URL(stack.nats_url).port), "does not speak AMQP"),
+            (url.with_scheme("amqps"), "cannot connect"),
+            (proxy.url, f"cannot connect to 127.0.0.1:{proxy.port}"),
+        ]:
+            rig.build(str(wrong))
+            problem = await rig.problem()
+            assert reason in problem
+            assert "\n" not in problem
+            assert "not-the-password" not in problem
+
+
+async def test_refuses_settings_that_cannot_work(rig):
+    for url in ("amqp://u:pa/ss-word@localhost", "amqp://u:12#ss-word@localhost", "amqp://"):
+        with pytest.raises(SetupError, match="percent-encoded") as refusal:
+            rig.build(url)
+        assert "ss-word" not in str(refusal.value)
+    for options in ({"queue": "a*b"}, {"exchange": "x" * 128}, {"routing_keys": ["é" * 128]}):
+        with pytest.raises(SetupError, match="cannot use the RabbitMQ queue"):
+            rig.build(**options)
