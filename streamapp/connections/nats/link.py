@@ -138,7 +138,7 @@ class Link:
 
     async def tell(self, subjects: Sequence[str], body: bytes, reply: str = "") -> None:
         """Publish one body to each subject, without confirmation."""
-        self._require_open()
+        self.require_open()
         for subject in subjects:
             await self._client.publish(subject, body, reply)
 
@@ -160,11 +160,11 @@ class Link:
             self._subscribed.pop(subject.lower(), None)
 
     async def _listen(self, subject: str, receiver: Receiver, queue: str = "") -> int:
-        self._require_open()
+        self.require_open()
         self._subscribed[subject.lower()] = "_INBOX.>" if subject.startswith("_INBOX.") else subject
         return await self._client.listen(subject, receiver, queue)
 
-    def _require_open(self) -> None:
+    def require_open(self) -> None:
         if self.lost.done():
             raise self.lost.result().with_traceback(None)
 

@@ -1,0 +1,123 @@
+"""JetStream's messages between their delivery and their acknowledgement."""
+
+import asyncio
+import contextlib
+import time
+
+from streamapp.bridges.base import Arrival, Inlet
+from streamapp.bridges.nats.backlog import Backlog
+from streamapp.bridges.nats.headers import read_headers
+from streamapp.bridges.nats.source import Source
+from streamapp.connections.nats.jetstream import SECOND, ConsumerConfig, ConsumerInfo
+from streamapp.connections.nats.link import Link
+from streamapp.errors import DependencyDown, SetupError
+from streamapp.records import VERSION, Envelope
+
+_STALL = 1.0
+"""A write that takes longer than this means that Kafka is away."""
+
+
+def envelope_of(subject: bytes, reply: str, block: bytes | None) -> Envelope:
+    """The reply subject names the message, in an older form or with a domain and an account.
+
+    $JS.ACK.[domain.account.]stream.consumer.deliveries.sequence.number.nanoseconds.pending[.more]
+    """
+    tokens = reply.split(".")
+    stream, consumer, _, sequence, _, stored = tokens[2:8] if len(tokens) == 9 else tokens[4:10]
+    headers = read_headers(block) if block else {}
+    return Envelope(
+        VERSION,
+        origin=f"js:{stream}:{sequence}:{stored}",
+        received=int(stored) / SECOND,
+        subject=subject.decode(errors="backslashreplace"),
+        stream=stream,
+        consumer=consumer,
+        sequence=int(sequence),
+        transport_id=headers.get("Nats-Msg-Id") or f"js-{sequence}",
+        headers=headers,
+    )
+
+
+class Deliveries(Backlog):
+    """A backlog that acknowledges what Kafka has confirmed. It outlives any one link."""
+
+    def __init__(self, source: Source) -> None:
+        super().__init__()
+        self.config = ConsumerConfig()
+        self._source = source
+        self._link: Link | None = None
+        self._created = ""
+        self._write_began = 0.0
+        # Reply subjects, by how far their messages have come.
+        self._waiting: list[str] = []
+        self._writing: list[str] = []
+        self._written: list[str] = []
+
+    @property
+    def stalled(self) -> bool:
+        return self.writing > 0 and time.monotonic() - self._write_began > _STALL
+
+    def receive(self, subject: bytes, reply: bytes, body: bytes, block: bytes | None) -> None:
+        envelope = envelope_of(subject, address := reply.decode(), block)
+        self._waiting.append(address)
+        self.add((envelope, body), len(body) + len(block or b""))
+
+    async def verify(self, link: Link) -> ConsumerInfo | None:
+        """Look at the consumer, and answer it over this link from now on if it is there."""
+        try:
+            info = await self._source.look()
+        except (DependencyDown, SetupError):
+            self.detach()
+            raise
+        if info:
+            if info.created != self._created:
+                # A recreated stream counts from 1 again, and a work queue would delete whichever
+                # message now has the acknowledged number.
+                self._waiting, self._writing, self._written = [], [], []
+            self._created, self.config = info.created, info.config
+        self._link = link
+        await self._acknowledge()
+        return info
+
+    def detach(self) -> None:
+        """Answer nothing until the consumer has been verified again."""
+        self._link = None
+
+    async def flush(self) -> None:
+        """Wait for the server to have the acknowledgements. Lost ones only mean redeliveries."""
+        if self._link:
+            with contextlib.suppress(DependencyDown):
+                await self._link.ping()
+
+    async def _write(self, inlet: Inlet, batch: list[Arrival]) -> None:
+        self._writing, self._waiting = self._waiting, []
+        self._write_began = time.monotonic()
+        reminder = asyncio.create_task(self._remind())
+        try:
+            await inlet.write(batch)
+        finally:
+            reminder.cancel()
+        self._written += self._writing
+        self._writing = []
+        if self.stalled and self._link:
+            with contextlib.suppress(DependencyDown, SetupError):
+                await self.verify(self._link)
+        await self._acknowledge()
+
+    async def _acknowledge(self) -> None:
+        """Without a link, the acknowledgements wait for the next one."""
+        written, self._written = self._written, []
+        if not await self._tell(written, b"+ACK"):
+            self._written = written
+
+    async def _remind(self) -> None:
+        """Keep JetStream from redelivering, which would spend the consumer's max_deliver."""
+        while True:
+            await asyncio.sleep(max(self.config.patience / 4, 0.01))
+            await self._tell(self._writing + self._waiting, b"+WPI")
+
+    async def _tell(self, subjects: list[str], body: bytes) -> bool:
+        if self._link is None or self._link.lost.done():
+            return False
+        await self._link.tell(subjects, body)
+        return True
