@@ -13,6 +13,8 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
+import msgspec
+
 from agents.telegrams import metrics
 from agents.telegrams.identity import identify
 from agents.telegrams.reading import Telegram, content_fingerprint
@@ -22,14 +24,21 @@ from streamapp import Postgres
 RECENT = timedelta(days=32)
 """How far from a telegram's arrival to look for rows that have no key."""
 
-_BATCH = """
-batch (uuid, message_id, date_time, priority_indicator, primary_address, secondary_addresses,
-       originator, originator_date_time, category, content, body_data, warnings, received_at,
-       slot, identity, content_hash, first_of_pair) AS (
-    SELECT * FROM unnest(
-        $1::uuid[], $2::text[], $3::text[], $4::text[], $5::text[], $6::text[], $7::text[],
-        $8::text[], $9::text[], $10::text[], $11::text[], $12::text[], $13::timestamptz[],
-        $14::text[], $15::text[], $16::bytea[], $17::boolean[])
+# A short column travels as a JSON array: a third of the time of asyncpg's arrays or of COPY.
+_SHORT_COLUMNS = 15
+_BATCH = f"""
+batch AS (
+    SELECT uuid::uuid, message_id, date_time, priority_indicator, primary_address,
+        secondary_addresses, originator, originator_date_time, category, warnings,
+        received_at::timestamptz, slot, identity, decode(content_hash, 'base64') AS content_hash,
+        first_of_pair::boolean, content, body_data
+    FROM ROWS FROM (
+        {", ".join(f"json_array_elements_text(${n + 1})" for n in range(_SHORT_COLUMNS))},
+        unnest($16::text[]), unnest($17::text[])
+    ) AS columns (
+        uuid, message_id, date_time, priority_indicator, primary_address, secondary_addresses,
+        originator, originator_date_time, category, warnings, received_at, slot, identity,
+        content_hash, first_of_pair, content, body_data)
 )"""
 _INSERT_ROWS = """
 INSERT INTO aviation.telegrams (
@@ -224,7 +233,7 @@ def _window(rows: Sequence[Row]) -> tuple[datetime, datetime]:
     return min(times) - RECENT, max(times) + RECENT
 
 
-def _columns(rows: Iterable[Row]) -> Iterable[Sequence[object]]:
+def _columns(rows: Iterable[Row]) -> list[object]:
     values = (
         (
             row.uuid,
@@ -236,15 +245,16 @@ def _columns(rows: Iterable[Row]) -> Iterable[Sequence[object]]:
             telegram.originator,
             telegram.originator_date_time,
             telegram.category,
-            telegram.content,
-            row.body_data and row.body_data.decode(),
             "; ".join(telegram.warnings),
             row.received_at,
             row.slot,
             row.identity,
             row.content_hash,
             row.first_of_pair,
+            telegram.content,
+            row.body_data and row.body_data.decode(),
         )
         for row in rows
     )
-    return zip(*values, strict=True)
+    *short, content, body_data = zip(*values, strict=True)
+    return [*(msgspec.json.encode(column).decode() for column in short), content, body_data]
