@@ -1,0 +1,1 @@
+"""The Faust agents (consume), and the two pipelines that ship with streamapp."""

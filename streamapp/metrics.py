@@ -64,7 +64,9 @@ BRIDGE_ACTIVE = _gauge("bridge_active", "1 on a worker whose turn it is to run t
 BRIDGE_UP = _gauge("bridge_up", "1 while this worker's bridge is consuming from the source")
 BRIDGE_ERRORS = _counter("bridge_errors_total", "Failures to consume from the source")
 BRIDGE_DROPPED = _counter("bridge_dropped_total", "Core NATS messages dropped for lack of room")
-SOURCE_PENDING = _gauge("source_pending_messages", "JetStream's pending count, or the queue's depth")
+SOURCE_PENDING = _gauge(
+    "source_pending_messages", "JetStream's pending count, or the queue's depth"
+)
 SOURCE_ACK_PENDING = _gauge("source_ack_pending_messages", "JetStream's ack-pending count")
 SOURCE_REDELIVERED = _gauge("source_redelivered_messages", "JetStream's redelivered count")
 DEAD_LETTER_COPIES = _counter("dead_letter_copies_total", "Dead letters copied to dlq.subject")

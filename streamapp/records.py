@@ -261,7 +261,26 @@ class DeadLetter(msgspec.Struct, tag="dead_letter", kw_only=True):
 
     def exact_body(self) -> bytes:
         """The original bytes, unless `overflow` has them."""
-        return self.body.encode() if self.body_base64 is None else base64.b64decode(self.body_base64)
+        return (
+            self.body.encode() if self.body_base64 is None else base64.b64decode(self.body_base64)
+        )
+
+    def redriven(self, *, force: bool = False) -> Envelope:
+        """The envelope that sends this message back: the same origin, and a fresh schedule."""
+        return Envelope(
+            VERSION,
+            self.origin,
+            self.first_received,
+            self.subject,
+            self.stream,
+            self.consumer,
+            self.nats_sequence,
+            self.transport_msg_id,
+            self.headers,
+            redrive=self.redrive + 1,
+            repairs=self.id,
+            force=force or self.force,
+        )
 
 
 class Resolution(msgspec.Struct, tag="resolution", kw_only=True):

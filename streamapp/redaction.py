@@ -1,4 +1,4 @@
-"""Keeps secrets out of logs, errors and dead letters."""
+"""Makes text safe for logs, errors and dead letters: no secrets, no control characters."""
 
 import re
 from urllib.parse import unquote
@@ -6,6 +6,7 @@ from urllib.parse import unquote
 _URL_LOGIN = re.compile(r"(?<=://)[^/\s]{1,1000}@")
 _URL_PASSWORD = re.compile(r"://(?:[^:/\s]*:)?([^/\s]+)@")
 _QUERY_SECRET = re.compile(r"([?&][\w-]{0,40}(?:password|token|secret|key)=)[^&\s'\"]+", re.I)
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 # Masking "guest" or "postgres" wherever it stands would garble messages, and give it away.
 _SHORTEST = 10
@@ -28,3 +29,8 @@ def explain(error: BaseException) -> str:
     """An error as one line without secrets."""
     text = " ".join(str(error)[:10_000].split())
     return redact(text.encode(errors="backslashreplace").decode()) or type(error).__name__
+
+
+def printable(text: str) -> str:
+    """Control characters as escapes, so that a message's text cannot forge a line or a colour."""
+    return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)

@@ -1,0 +1,1 @@
+"""The changelog-backed table that makes a message's identity idempotent."""

@@ -19,7 +19,7 @@ def pytest_configure(config):
         # Chosen here so that parallel test processes inherit it; the first to need it starts it.
         directory = os.environ[STACK_VARIABLE] = tempfile.mkdtemp(prefix="streamapp-test-")
         config.add_cleanup(lambda: shutil.rmtree(directory, ignore_errors=True))
-        config.add_cleanup(Stack(Path(directory)).down)
+        config.add_cleanup(Stack(Path(directory)).discard)
 
 
 @pytest.fixture(scope="session")
@@ -36,7 +36,7 @@ def own_stack():
     with tempfile.TemporaryDirectory(prefix="streamapp-test-") as directory:
         private = Stack(Path(directory))
         yield private
-        private.down()
+        private.discard()
 
 
 @pytest.fixture

@@ -71,13 +71,21 @@ class Kafka(Dependency):
                 raise ConnectionError("no broker answers")
 
     @contextlib.asynccontextmanager
-    async def consumer(self) -> AsyncIterator[AIOKafkaConsumer]:
-        """A consumer outside any group. Failures within the block become `DependencyDown`."""
+    async def consumer(
+        self, *, patient: bool = False, group: bool = False
+    ) -> AsyncIterator[AIOKafkaConsumer]:
+        """A consumer that joins no group. Failures within the block become `DependencyDown`.
+
+        A patient one costs less while it waits for records, and answers questions slowly. With
+        ``group`` it can see the workers' committed offsets.
+        """
         consumer = AIOKafkaConsumer(
             **self.client_options(),
+            group_id=self.settings.prefix if group else None,
             enable_auto_commit=False,
             auto_offset_reset="earliest",
             isolation_level="read_committed",
+            fetch_max_wait_ms=2000 if patient else 20,
         )
         async with self._session(consumer.start, consumer.stop):
             yield consumer
@@ -170,7 +178,8 @@ async def _abandon(producer: AIOKafkaProducer) -> None:
 
 def _batches(producer: AIOKafkaProducer, records: Sequence[Outgoing]) -> Iterator[Any]:
     batch = producer.create_batch()
-    for key, value, headers in records:
+    for key, value, pairs in records:
+        headers = list(pairs)
         if batch.append(timestamp=None, key=key, value=value, headers=headers) is None:
             yield batch
             batch = producer.create_batch()

@@ -26,6 +26,12 @@ class Item(msgspec.Struct):
     error: Exception | None = None
     marker: bytes | None = None
     """The done marker to write for it."""
+    wait: float = 0.0
+    """For a retry: how long from now."""
+
+    def label(self, pipeline: Pipeline) -> str:
+        """How logs name it."""
+        return f"{pipeline.noun} {(self.message.identity or (self.message.origin,))[0][:100]}"
 
 
 def read_records(pipeline: Pipeline, batch: Iterable[Record]) -> list[Item]:
@@ -37,12 +43,22 @@ def read_records(pipeline: Pipeline, batch: Iterable[Record]) -> list[Item]:
             envelope = _envelope(record)
             parts = _parts(pipeline, envelope, body)
         except Exception as error:
-            envelope = envelope or records.foreign_envelope(record)
-            message = message_of(pipeline, envelope, body)
-            items.append(Item(message, envelope, record.key, error=_poison(error)))
+            items.append(_unreadable(pipeline, envelope, record, error))
         else:
-            items += [read_message(pipeline, *part, record.key) for part in parts]
+            key = record.key
+            if key is None and pipeline.order_key:
+                key = partition_key(pipeline, envelope, body)
+            items += [read_message(pipeline, *part, key) for part in parts]
     return items
+
+
+def refuse(pipeline: Pipeline, record: Record, error: PermanentError) -> Item:
+    """An item for a record that none of the pipeline's code may see."""
+    try:
+        envelope = _envelope(record)
+    except PermanentError:
+        envelope = None
+    return _unreadable(pipeline, envelope, record, error)
 
 
 def read_message(
@@ -90,6 +106,14 @@ def partition_key(pipeline: Pipeline, envelope: Envelope, body: bytes) -> bytes:
         key = None  # the agent will read it again, and report the fault if it matters
     key = key or envelope.origin
     return records.short_key(key if isinstance(key, bytes) else records.as_text(key).encode())
+
+
+def _unreadable(
+    pipeline: Pipeline, envelope: Envelope | None, record: Record, error: Exception
+) -> Item:
+    envelope = envelope or records.foreign_envelope(record)
+    message = message_of(pipeline, envelope, record.value or b"")
+    return Item(message, envelope, record.key, error=_poison(error))
 
 
 def _envelope(record: Record) -> Envelope:

@@ -1,0 +1,140 @@
+"""``streamapp send``."""
+
+import asyncio
+import io
+import json
+import time
+import uuid
+from collections.abc import Iterator, Sequence
+from typing import BinaryIO, cast
+
+import click
+
+from streamapp.bridges.base import Inlet
+from streamapp.bridges.sources import bridge_for
+from streamapp.cli.options import config_option, json_option
+from streamapp.cli.shared import load_settings, print_json, run
+from streamapp.connections.kafka import Kafka
+from streamapp.errors import StreamappError
+from streamapp.records import VERSION, Envelope
+from streamapp.settings.plans import Plan, load_plan
+
+MAX_DOCUMENT = 16 * 2**20
+"""The largest line, or JSON value that spans lines."""
+_CHUNK_COUNT = 500
+_CHUNK_BYTES = 4 * 2**20
+
+
+@click.command()
+@click.argument("pipeline")
+@click.argument("file", type=click.File("rb"))
+@click.option("--raw", is_flag=True, help="Send the whole file, unchanged, as one message.")
+@json_option
+@config_option
+def send(pipeline: str, file: BinaryIO, raw: bool, as_json: bool) -> None:
+    """Publish the messages in FILE to the source of PIPELINE. `-` is standard input.
+
+    For telegrams, FILE is a saved log. For other pipelines it is JSON: one value, a list of them,
+    or one on each line.
+    """
+    settings = load_settings()
+    plan = load_plan(settings, pipeline)
+    bodies = (
+        [_bounded(file.read(MAX_DOCUMENT + 1))]
+        if raw
+        else (plan.pipeline.read_file or json_bodies)(file)
+    )
+    count = run(settings, lambda kafka: _send(plan, kafka, iter(bodies)))
+    if not count:
+        raise StreamappError(f"{file.name} holds no message. To send an empty one, add --raw")
+    if as_json:
+        print_json({"pipeline": pipeline, "sent": count})
+    else:
+        click.echo(
+            f"Sent {count:,} message{'s' * (count != 1)} to {pipeline} through {plan.source}."
+        )
+
+
+async def _send(plan: Plan, kafka: Kafka, bodies: Iterator[bytes]) -> int:
+    bridge, count = bridge_for(plan), 0
+    try:
+        # In a thread, so that a slow pipe does not starve the connection's heartbeats.
+        while chunk := await asyncio.to_thread(_take, bodies):
+            await (bridge.send(chunk) if bridge else _write(plan, kafka, chunk))
+            count += len(chunk)
+    except StreamappError as error:
+        if count:
+            raise StreamappError(f"{error}. The first {count:,} messages were sent") from None
+        raise
+    finally:
+        if bridge:
+            await bridge.close()
+    return count
+
+
+def _take(bodies: Iterator[bytes]) -> list[bytes]:
+    chunk, size = [], 0
+    for body in bodies:
+        chunk.append(body)
+        size += len(body)
+        if len(chunk) >= _CHUNK_COUNT or size >= _CHUNK_BYTES:
+            break
+    return chunk
+
+
+async def _write(plan: Plan, kafka: Kafka, bodies: Sequence[bytes]) -> None:
+    arrivals = [(Envelope(VERSION, f"sent:{uuid.uuid4().hex}", time.time()), it) for it in bodies]
+    await Inlet(plan, kafka).write_once(arrivals)
+
+
+def json_bodies(file: BinaryIO) -> Iterator[bytes]:
+    """Lines are sent as they are, malformed ones too: judging them is the pipeline's job."""
+    buffered = io.BufferedReader(cast(io.RawIOBase, file))
+    utf16 = buffered.peek(2)[:2] in (b"\xff\xfe", b"\xfe\xff")
+    text = io.TextIOWrapper(
+        buffered, "utf-16" if utf16 else "utf-8-sig", "replace" if utf16 else "surrogateescape"
+    )
+    for line in iter(lambda: text.readline(MAX_DOCUMENT + 1), ""):
+        if not (line := line.strip()):
+            continue
+        if line.startswith("[") or (line.startswith("{") and not line.endswith("}")):
+            yield from _documents(line + "\n" + text.read(MAX_DOCUMENT))
+            break
+        yield _encode(line)
+    text.detach().detach()
+
+
+def _documents(text: str) -> Iterator[bytes]:
+    """Values that may span lines. From the first that is not JSON, each line is a message."""
+    _encode(text)
+    decoder, position = json.JSONDecoder(), 0
+    in_list = False
+    while (position := _skip(text, position, " \t\n," if in_list else " \t\n")) < len(text):
+        if text[position] == ("]" if in_list else "["):
+            in_list, position = not in_list, position + 1
+            continue
+        try:
+            _, end = decoder.raw_decode(text, position)
+        except (ValueError, RecursionError) as error:
+            if in_list or text[position : position + 2] == "{\n":
+                raise StreamappError(f"the file is not valid JSON: {error}") from None
+            yield from (_encode(it.strip()) for it in text[position:].split("\n") if it.strip())
+            return
+        yield _encode(text[position:end])
+        position = end
+
+
+def _skip(text: str, position: int, characters: str) -> int:
+    while position < len(text) and text[position] in characters:
+        position += 1
+    return position
+
+
+def _encode(text: str) -> bytes:
+    return _bounded(text.encode(errors="surrogateescape"))
+
+
+def _bounded(data: bytes) -> bytes:
+    if len(data) > MAX_DOCUMENT:
+        raise StreamappError("a message or JSON list is over 16 MiB: put one message on each line")
+    return data

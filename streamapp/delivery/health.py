@@ -1,0 +1,137 @@
+"""Keeps each dependency provisioned and its state known."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Sequence
+
+from streamapp import metrics
+from streamapp.dependency import Dependency, Finding
+from streamapp.errors import DependencyDown, SetupError
+from streamapp.redaction import explain
+
+log = logging.getLogger(__name__)
+
+_INTERVAL_UP = 5.0
+_INTERVAL_DOWN = 1.0
+_PROVISION_TIMEOUT = 600.0  # a migration may have a large table to work through
+
+
+async def ensure(dependency: Dependency) -> list[Finding]:
+    """Create what is missing, and return the findings afterwards. `SetupError` if it cannot."""
+    for _ in range(4):  # one resource can hide another, as a stream does its consumer
+        findings = await dependency.survey()
+        missing = [finding for finding in findings if finding.state == "missing"]
+        stuck = [it for it in findings if it.state == "wrong"] or [
+            it for it in missing if not it.create
+        ]
+        if stuck:
+            raise SetupError("; ".join(f"{it.resource} is {it.state}: {it.detail}" for it in stuck))
+        if not missing:
+            return findings
+        for finding in missing:
+            if finding.create:
+                await finding.create()
+        more = f" and {len(missing) - 1} more" if len(missing) > 1 else ""
+        log.info("Created %s%s", missing[0].resource, more)
+    raise DependencyDown(
+        dependency.name, f"{missing[0].resource} was created, but is not there yet"
+    )
+
+
+class Watch:
+    """One dependency of one pipeline."""
+
+    def __init__(self, dependency: Dependency, pipeline: str, timeout: float) -> None:
+        self.dependency = dependency
+        self.problem: str | None = "not checked yet"
+        self.since = time.monotonic()
+        """When it last went up or down."""
+        self.latency = 0.0
+        self.checked = asyncio.Event()
+        self.provisioned = asyncio.Event()
+        self._pipeline = pipeline
+        self._timeout = timeout
+        self._changed = asyncio.Event()
+        self._checking: asyncio.Task[None] | None = None
+        self._up = metrics.DEPENDENCY_UP.labels(pipeline, dependency.name)
+
+    async def run(self) -> None:
+        """Watch for ever. Raises `SetupError` if the first provisioning needs a person."""
+        while True:
+            if not self.problem or await self._provision():
+                await self.refresh()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_INTERVAL_DOWN if self.problem else _INTERVAL_UP):
+                    await self._changed.wait()
+
+    async def refresh(self) -> None:
+        """Check now. Callers share a check that is under way."""
+        if self.provisioned.is_set():
+            if self._checking is None or self._checking.done():
+                self._checking = asyncio.create_task(self._check())
+            await asyncio.shield(self._checking)
+
+    async def until_up(self) -> None:
+        while self.problem:
+            await self._changed.wait()
+
+    async def _provision(self) -> bool:
+        """Return whether a check is worth making."""
+        try:
+            async with asyncio.timeout(_PROVISION_TIMEOUT):
+                findings = await ensure(self.dependency)
+        except SetupError as error:
+            if not self.provisioned.is_set():
+                raise
+            log.debug("Cannot provision %s again: %s", self.dependency.name, error)
+        except Exception as error:
+            if not self.provisioned.is_set():
+                self._note(_reason(error))
+        else:
+            if not self.provisioned.is_set():
+                for finding in findings:
+                    if finding.state == "warning":
+                        log.warning("%s: %s", finding.resource, finding.detail)
+            self.provisioned.set()
+        return self.provisioned.is_set()
+
+    async def _check(self) -> None:
+        started = time.monotonic()
+        try:
+            async with asyncio.timeout(self._timeout):
+                await self.dependency.check()
+        except TimeoutError:
+            self._note(f"no answer within {self._timeout:g} s")
+        except Exception as error:
+            self._note(_reason(error))
+        else:
+            self.latency = time.monotonic() - started
+            self._note(None)
+
+    def _note(self, problem: str | None) -> None:
+        before, self.problem = self.problem, problem
+        starting = not self.checked.is_set()
+        self.checked.set()
+        self._up.set(problem is None)
+        if problem and (starting or not before):
+            log.warning("%s is down for %s: %s", self.dependency.name, self._pipeline, problem)
+        elif before and not (problem or starting):
+            log.info("%s is back for %s", self.dependency.name, self._pipeline)
+        if bool(problem) != bool(before):
+            self.since = time.monotonic()
+            self._changed.set()
+            self._changed = asyncio.Event()
+
+
+def _reason(error: Exception) -> str:
+    return explain(Exception(error.reason) if isinstance(error, DependencyDown) else error)
+
+
+def outage(watches: Sequence[Watch]) -> str | None:
+    """The first known problem, in words."""
+    for watch in watches:
+        if watch.problem:
+            return f"{watch.dependency.name}: {watch.problem}"
+    return None

@@ -1,0 +1,83 @@
+"""Logs and counts outcomes, once they are durable."""
+
+import asyncio
+import logging
+import time
+from collections import Counter
+from collections.abc import Sequence
+
+from streamapp import metrics
+from streamapp.delivery import failures
+from streamapp.delivery.calls import HandlerTimeout
+from streamapp.delivery.reading import Item
+from streamapp.errors import DependencyDown, StreamappError
+from streamapp.message import Outcome
+from streamapp.pipeline import Pipeline
+from streamapp.records import dead_letter_id
+from streamapp.redaction import explain
+
+_OBSERVER_TIMEOUT = 5.0
+
+
+async def report(pipeline: Pipeline, items: Sequence[Item]) -> None:
+    log = logging.getLogger(f"streamapp.{pipeline.name}")
+    counts = Counter([item.status for item in items])
+    for status, count in counts.items():
+        metrics.MESSAGES.labels(pipeline.name, status).inc(count)
+    for item in items:
+        if item.status != "done":
+            _describe(log, pipeline, item)
+    if counts["done"]:
+        first = min(item.envelope.received for item in items if item.status == "done")
+        metrics.END_TO_END_SECONDS.labels(pipeline.name).observe(max(time.time() - first, 0))
+    if counts["replayed"]:
+        log.info("Read %d settled records again, without calling the handler", counts["replayed"])
+    if observe := pipeline._steps.observe:
+        try:
+            async with asyncio.timeout(_OBSERVER_TIMEOUT):
+                await observe(
+                    [Outcome(it.message, it.status, it.error) for it in items if it.status]
+                )
+        except Exception as error:
+            log.warning("The observer failed, which changes no outcome: %s", explain(error))
+
+
+def _describe(log: logging.Logger, pipeline: Pipeline, item: Item) -> None:
+    if item.status == "duplicate":
+        log.info("Skipped duplicate %s", item.label(pipeline))
+    elif item.status == "filtered":
+        log.debug("Filtered out %s", item.label(pipeline))
+    elif item.status == "retry":
+        label, attempt = item.label(pipeline), item.envelope.attempt
+        metrics.RETRIES.labels(pipeline.name, _retry_reason(item)).inc()
+        log.warning("Error processing %s (retry %d): %s", label, attempt - 1, _cause(item))
+        log.warning("Scheduling retry %d for %s in %.1fs", attempt, label, item.wait)
+    elif item.status == "dead":
+        kind, envelope = failures.kind_of(item), item.envelope
+        known = kind in metrics.DEAD_LETTER_KINDS
+        metrics.DEAD_LETTERS.labels(pipeline.name, kind if known else "other").inc()
+        spent = kind == "exhausted"
+        log.error(
+            "%s for %s, now dead letter %s: %s",
+            f"Max retries ({envelope.attempt - 1}) exceeded" if spent else _name(item),
+            item.label(pipeline),
+            dead_letter_id(pipeline.name, envelope.origin, envelope.redrive),
+            _cause(item),
+            # An error that nobody foresaw is probably a bug, and its traceback is worth one log.
+            exc_info=None if isinstance(item.error, StreamappError) else item.error,
+        )
+
+
+def _name(item: Item) -> str:
+    return type(item.error).__name__
+
+
+def _cause(item: Item) -> str:
+    text = failures.error_text(item)
+    return text if isinstance(item.error, StreamappError) else f"{_name(item)}: {text}"
+
+
+def _retry_reason(item: Item) -> str:
+    if isinstance(item.error, HandlerTimeout):
+        return "timeout"
+    return "dependency" if isinstance(item.error, DependencyDown) else "error"

@@ -1,0 +1,160 @@
+"""Runs the handler over a batch, so that only the offenders pay for a failure."""
+
+import asyncio
+import contextlib
+import time
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from typing import Any
+
+from streamapp import metrics
+from streamapp.delivery.calls import Caller
+from streamapp.delivery.gate import Gate
+from streamapp.delivery.lease import Lease, Released
+from streamapp.delivery.reading import Item
+from streamapp.delivery.triage import Work
+from streamapp.errors import PermanentError, TransientError
+from streamapp.message import DUPLICATE, Message
+from streamapp.records import MAX_RESULT, VERSION, Done, as_text, encode
+from streamapp.settings.plans import Plan
+
+ROUND_SECONDS = 2.0
+"""A slow batch records its progress this often, and lets the partition's retries take a turn."""
+STRIKES = 3
+"""Outages straight after passing checks, from which the batch itself is suspected."""
+
+_Step = Callable[[Sequence[Message]], Awaitable[Sequence[Any]]]
+
+
+class Run:
+    """One batch's calls, over as many rounds as it takes.
+
+    Each item that is called gets a status, unless an outage leaves it for a later round.
+    """
+
+    def __init__(self, plan: Plan, caller: Caller, gate: Gate, lease: Lease) -> None:
+        self.outage: Exception | None = None
+        """What cut the last round short."""
+        self._plan = plan
+        self._schedule = plan.schedule
+        self._caller = caller
+        self._gate = gate
+        self._lease = lease
+        self._strikes = 0
+        self._round_ends: float | None = None
+
+    async def round(self, work: Work) -> None:
+        self.outage = self._round_ends = None
+        await self._in_batches(self._restore, work.done_before)
+        if self._plan.steps.batch_handler or self._singly:
+            await self._in_batches(self._handle, work.fresh)
+        else:
+            await self._by_key(work.fresh)
+        if self.outage and not self._singly:
+            progressed = any(item.status for items in work for item in items)
+            self._strikes = 1 if progressed else self._strikes + 1
+
+    @property
+    def _singly(self) -> bool:
+        return self._strikes >= STRIKES
+
+    async def _in_batches(self, step: _Step, items: list[Item]) -> None:
+        options = self._plan.options
+        # Under a rate limit a batch is at most one second's worth.
+        size = min(options.batch_size, max(int(options.rate_limit or options.batch_size), 1))
+        size = 1 if self._singly else size
+        for start in range(0, len(items), size):
+            if self._round_is_over() or not await self._isolate(step, items[start : start + size]):
+                return
+
+    async def _by_key(self, items: list[Item]) -> None:
+        queues: defaultdict[bytes, list[Item]] = defaultdict(list)
+        for item in items:
+            queues[item.key or item.done_key].append(item)
+
+        async def drain(shared: Iterator[list[Item]]) -> None:
+            for queue in shared:
+                for item in queue:
+                    if self._round_is_over() or not await self._isolate(self._handle, [item]):
+                        return
+
+        shared = iter(queues.values())
+        async with asyncio.TaskGroup() as group:
+            for _ in range(min(self._plan.options.concurrency, len(queues))):
+                group.create_task(drain(shared))
+
+    def _round_is_over(self) -> bool:
+        return self._round_ends is not None and time.monotonic() > self._round_ends
+
+    async def _isolate(self, step: _Step, items: list[Item]) -> bool:
+        """Call, and halve what fails as a whole. Return whether the round may go on."""
+        with contextlib.suppress(Released):
+            await self._caller.admit(len(items), self._lease)
+            if self.outage or not self._gate.is_open:
+                self._caller.forgo()
+                return False
+            self._round_ends = self._round_ends or time.monotonic() + ROUND_SECONDS
+            answer = await self._caller.call(lambda: step([item.message for item in items]))
+            results = [answer] if isinstance(answer, Exception) else answer
+            errors = [it for it in results if isinstance(it, Exception) and not _is_permanent(it)]
+            held = bool(errors) and await self._gate.is_outage(errors)
+            if held:
+                self.outage = errors[0]
+            if len(results) == len(items):
+                self._settle(items, results, step, spend=self._singly or not held)
+            elif not held:
+                half = len(items) // 2
+                first, second = items[:half], items[half:]
+                return await self._isolate(step, first) and await self._isolate(step, second)
+            return not held
+        return False
+
+    def _settle(self, items: list[Item], results: Sequence[Any], step: _Step, spend: bool) -> None:
+        restoring = step == self._restore
+        for item, result in zip(items, results, strict=True):
+            if isinstance(result, Exception):
+                if spend or _is_permanent(result):
+                    self._fail(item, result)
+            elif restoring:
+                item.status = "replayed"
+            elif result is DUPLICATE:
+                item.status, item.marker = "duplicate", encode(Done(VERSION, "", 0, None))
+            else:
+                envelope = item.envelope
+                kept = as_text(result)[:MAX_RESULT] if isinstance(result, str | int) else None
+                item.status, item.message.result = "done", kept
+                item.marker = encode(Done(VERSION, envelope.origin, envelope.redrive, kept))
+
+    def _fail(self, item: Item, error: Exception) -> None:
+        item.error = error
+        delay = None if _is_permanent(error) else self._schedule.delay_after(item.envelope.attempt)
+        if delay is None:
+            item.status = "dead"
+        else:
+            asked = error.retry_after if isinstance(error, TransientError) else 0.0
+            # A record must come due while Kafka still has it.
+            item.status = "retry"
+            item.wait = max(delay, min(asked, self._plan.options.retention / 2))
+
+    async def _handle(self, messages: Sequence[Message]) -> Sequence[Any]:
+        steps = self._plan.steps
+        if steps.handler:
+            return [await steps.handler(messages[0])]
+        assert steps.batch_handler
+        results = await steps.batch_handler(messages)
+        if results is None:
+            return [None] * len(messages)
+        if len(results) != len(messages):
+            raise TypeError(
+                f"the batch handler returned {len(results)} results for {len(messages)} messages"
+            )
+        return results
+
+    async def _restore(self, messages: Sequence[Message]) -> Sequence[Any]:
+        if restore := self._plan.steps.restore:
+            metrics.RESTORED.labels(self._plan.name).inc(await restore(messages) or 0)
+        return [None] * len(messages)
+
+
+def _is_permanent(error: Exception) -> bool:
+    return isinstance(error, PermanentError)

@@ -1,0 +1,75 @@
+"""Surveys, and creates, everything that the configured pipelines need on their servers."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from streamapp.bridges.sources import bridge_for
+from streamapp.connections.kafka import Kafka
+from streamapp.connections.layout import TopicLayout
+from streamapp.delivery.health import ensure
+from streamapp.dependency import Dependency, Finding
+from streamapp.errors import DependencyDown, SetupError
+from streamapp.redaction import explain
+from streamapp.settings.plans import Plan
+
+_SURVEY_TIMEOUT = 30.0
+
+
+@dataclass(frozen=True)
+class Line:
+    pipeline: str
+    resource: str
+    state: str
+    """A finding's state, or ``created`` or ``down``."""
+    detail: str = ""
+
+    @property
+    def failed(self) -> bool:
+        return self.state in ("missing", "wrong", "down")
+
+
+async def inspect(plans: Sequence[Plan], kafka: Kafka, *, create: bool) -> list[Line]:
+    """One server's trouble does not hide another's: each ends in a line, not an error."""
+    groups = await asyncio.gather(*(_pipeline(plan, kafka, create) for plan in plans))
+    return [line for group in groups for line in group]
+
+
+async def _pipeline(plan: Plan, kafka: Kafka, create: bool) -> list[Line]:
+    bridge = bridge_for(plan)
+    dependencies = [TopicLayout(plan, kafka), *([bridge] if bridge else []), *plan.pipeline.needs]
+    lines: list[Line] = []
+    for dependency in dependencies:
+        try:
+            lines += await _dependency(plan.name, dependency, create)
+        except SetupError as error:
+            lines.append(Line(plan.name, dependency.name, "wrong", explain(error)))
+        except Exception as error:
+            reason = error.reason if isinstance(error, DependencyDown) else explain(error)
+            silent = isinstance(error, TimeoutError)
+            lines.append(
+                Line(plan.name, dependency.name, "down", "no answer" if silent else reason)
+            )
+        finally:
+            await dependency.close()
+    return lines
+
+
+async def _dependency(pipeline: str, dependency: Dependency, create: bool) -> list[Line]:
+    async with asyncio.timeout(_SURVEY_TIMEOUT):
+        findings = await dependency.survey()
+    lacked = {finding.resource for finding in findings if finding.state == "missing"}
+    if create and lacked:
+        findings = await ensure(dependency)
+
+    def line(finding: Finding) -> Line:
+        made = finding.resource in lacked and finding.state == "ok"
+        return Line(
+            pipeline, finding.resource, "created" if made else finding.state, finding.detail
+        )
+
+    lines = [line(finding) for finding in findings]
+    if not any(line.failed for line in lines):
+        async with asyncio.timeout(_SURVEY_TIMEOUT):
+            await dependency.check()
+    return lines or [Line(pipeline, dependency.name, "ok")]

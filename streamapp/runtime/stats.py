@@ -1,0 +1,51 @@
+"""Makes Faust's stats page count messages, although one event is a whole batch."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import faust
+from faust.types import TP, EventT, Message, StreamT
+
+from streamapp.runtime.tenure import Batch
+
+
+class MessageMonitor(faust.Monitor):  # type: ignore[misc]
+    def __init__(self, app: Any) -> None:
+        super().__init__(loop=app.loop, beacon=app.beacon)
+        self._app = app
+
+    def on_message_in(self, tp: TP, offset: int, message: Message) -> None:
+        count = _count(message)
+        self.messages_received_total += count
+        self.messages_received_by_topic[tp.topic] += count
+        self.messages_active += count
+        self.tp_read_offsets[tp] = offset
+        message.time_in = self.time()
+
+    def on_stream_event_in(self, tp: TP, offset: int, stream: StreamT, event: EventT) -> None:
+        count = _count(event.message)
+        self.events_total += count
+        self.events_active += count
+        self.events_by_stream[tp.topic] += count
+
+    def on_stream_event_out(self, *arguments: Any, **keywords: Any) -> None:
+        """Faust calls this twice for an event that is acknowledged by hand."""
+
+    def on_message_out(self, tp: TP, offset: int, message: Message) -> None:
+        count = _count(message)
+        self.messages_active -= count
+        self.events_active -= count
+        self.events_runtime.append(self.time() - (message.time_in or 0))
+
+    def asdict(self) -> Mapping[str, Any]:
+        self.messages_sent_by_topic = self._app.kafka.sent
+        self.messages_sent = self.messages_sent_by_topic.total()
+        if tenure := self._app.consumer.tenure:
+            self.tp_committed_offsets = {TP(*it): at for it, at in tenure.committed.items()}
+            self.tp_end_offsets = {TP(*it): tenure.end_offset(it) for it in tenure.partitions}
+        return dict(super().asdict())
+
+
+def _count(message: Message) -> int:
+    assert isinstance(message.value, Batch)
+    return len(message.value.records)

@@ -1,0 +1,45 @@
+"""The process behind ``faust worker``: our logs, and an exit that keeps its deadline."""
+
+import asyncio
+import signal
+import sys
+from typing import Any, NoReturn
+
+import faust
+from faust.cli.worker import worker as worker_command
+
+from streamapp import logs
+from streamapp.runtime import watchdog
+
+
+class Worker(faust.Worker):  # type: ignore[misc]
+    def __init__(self, app: Any, *services: Any, **options: Any) -> None:
+        super().__init__(app, *services, **options)
+        self.spinner = None
+
+    def _setup_logging(self) -> None:
+        # Faust passes its default level as if it had been asked for.
+        asked = any(argument.startswith(("-l", "--loglevel")) for argument in sys.argv[1:])
+        level = str(self.loglevel) if asked else None
+        logs.set_up(self.app.settings.log, level=level, file=self.logfile)
+
+    def install_signal_handlers(self) -> None:
+        # Not through the loop, so that the deadline starts even when the loop is blocked.
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda number, _: self.app.shut_down(signal.Signals(number).name))
+
+    def execute_from_commandline(self) -> NoReturn:
+        watchdog.exit_now(self.loop.run_until_complete(self._serve()))
+
+    async def _serve(self) -> int:
+        def finished(start: asyncio.Future[None]) -> None:
+            self.app.fail(start.exception() or self.crash_reason or RuntimeError("Faust stopped"))
+
+        starting = asyncio.ensure_future(self.start())
+        starting.add_done_callback(finished)
+        status: int = await self.app.serve()
+        return status
+
+
+# The banner is a table on standard error, which would break a log of JSON lines.
+worker_command.on_worker_created = lambda self, worker: None  # type: ignore[method-assign]

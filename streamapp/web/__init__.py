@@ -1,0 +1,1 @@
+"""The pages that each worker serves beside Faust's own."""

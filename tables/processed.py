@@ -1,0 +1,76 @@
+"""One partition of the processed table.
+
+This is not a `faust.Table`. Faust writes its store before its changelog, and restores one event
+at a time with every partition stopped. Here the changelog is written first, and a partition is
+restored in batches while the others work.
+"""
+
+import logging
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+from aiokafka import TopicPartition
+
+from streamapp import metrics
+from streamapp.connections.kafka import Kafka
+from streamapp.connections.topics import extents, read
+from streamapp.settings.plans import Plan
+from tables.store import Bookmark, Store
+
+log = logging.getLogger(__name__)
+
+
+class ProcessedTable:
+    def __init__(
+        self, plan: Plan, partition: int, kafka: Kafka, directory: Path, lifetime: float | None
+    ) -> None:
+        self.partition = partition
+        self._changelog = TopicPartition(plan.topics.changelog, partition)
+        self._kafka = kafka
+        self.store = Store(directory / f"{self._changelog.topic}-{partition}", lifetime)
+        self._remaining = metrics.TABLE_RECOVERY.labels(plan.name)
+
+    def get(self, keys: list[bytes]) -> list[bytes | None]:
+        return self.store.get(keys)
+
+    async def put(self, markers: Mapping[bytes, bytes]) -> None:
+        if markers:
+            records = [(key, value, ()) for key, value in markers.items()]
+            offset = await self._kafka.write(*self._changelog, records)
+            self.store.write(markers.items(), Bookmark(offset, records[-1][0]))
+
+    async def catch_up(self) -> None:
+        """Read what other owners have written. Raises `DependencyDown`, and can be repeated."""
+        while not await self._read_changelog():
+            log.warning("%s is not the topic that the local store came from", self._changelog.topic)
+            self.store.clear()
+
+    async def _read_changelog(self) -> bool:
+        bookmark, started, count = self.store.bookmark(), time.monotonic(), 0
+        async with self._kafka.consumer() as consumer:
+            held = (await extents(consumer, [self._changelog]))[self._changelog]
+            if bookmark and bookmark.offset >= held.stop:
+                return False
+            unread = range(max(bookmark.offset if bookmark else 0, held.start), held.stop)
+            remaining = len(unread)
+            self._remaining.inc(remaining)
+            try:
+                async for records in read(consumer, {self._changelog: unread}):
+                    first, last = records[0], records[-1]
+                    if bookmark and first.offset == bookmark.offset:
+                        if (first.key or b"") != bookmark.key:
+                            return False
+                        count -= 1
+                    markers = [(record.key, record.value) for record in records if record.key]
+                    self.store.write(markers, Bookmark(last.offset, last.key or b""))
+                    count += len(markers)
+                    left = unread.stop - last.offset - 1
+                    self._remaining.dec(remaining - left)
+                    remaining = left
+            finally:
+                self._remaining.dec(remaining)
+        if count > 0:
+            seconds = time.monotonic() - started
+            log.info("Restored %d markers from %s [%d] in %.1fs", count, *self._changelog, seconds)
+        return True

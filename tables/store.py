@@ -1,0 +1,119 @@
+"""One partition's markers in RocksDB: a cache of the changelog, which can always be rebuilt."""
+
+import contextlib
+import logging
+import shutil
+from collections.abc import Iterable, Iterator
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple, cast
+
+import rocksdict
+
+from streamapp.errors import SetupError
+
+log = logging.getLogger(__name__)
+
+_FORMAT = "v1"
+_BOOKMARK = b"\x00bookmark"  # no marker's key starts with a NUL
+_MEBIBYTE = 2**20
+
+
+class Bookmark(NamedTuple):
+    """The last changelog record in the store. Its key shows whether the topic is still the same."""
+
+    offset: int
+    key: bytes
+
+
+class Store:
+    def __init__(self, directory: Path, lifetime: float | None) -> None:
+        """Markers older than ``lifetime`` seconds go when RocksDB next compacts their file."""
+        self._path = directory.with_name(f"{directory.name}.{_FORMAT}")
+        self._lifetime = lifetime
+        try:
+            self._db = self._open()
+            self.bookmark()
+        except Exception as error:
+            log.warning("Rebuilding the local store %s, which is damaged: %s", self._path, error)
+            self.clear()
+
+    def get(self, keys: list[bytes]) -> list[bytes | None]:
+        with self._failing_clearly():
+            return cast("list[bytes | None]", self._db.get(list(keys)))
+
+    def write(self, markers: Iterable[tuple[bytes, bytes | None]], bookmark: Bookmark) -> None:
+        batch = rocksdict.WriteBatch(raw_mode=True)
+        for key, value in markers:
+            if value is None:
+                batch.delete(key)
+            else:
+                batch.put(key, value)
+        batch.put(_BOOKMARK, b"%d %s" % bookmark)
+        with self._failing_clearly():
+            self._db.write(batch)
+
+    def bookmark(self) -> Bookmark | None:
+        saved = self._db.get(_BOOKMARK)
+        if saved is None:
+            return None
+        offset, _, key = saved.partition(b" ")
+        return Bookmark(int(offset), key)
+
+    def size(self) -> tuple[int, int]:
+        """Keys, estimated, and bytes on disk."""
+        keys = self._db.property_int_value("rocksdb.estimate-num-keys")
+        return keys or 0, self._db.property_int_value("rocksdb.total-sst-files-size") or 0
+
+    def sweep(self) -> None:
+        """Drop expired markers from files that no write has disturbed. Slow: use a thread."""
+        with self._failing_clearly():
+            self._db.compact_range(None, None)
+
+    def clear(self) -> None:
+        self.close()
+        shutil.rmtree(self._path, ignore_errors=True)
+        with self._failing_clearly():
+            self._db = self._open()
+
+    def close(self) -> None:
+        with contextlib.suppress(Exception):  # what is not flushed comes back from the changelog
+            self._db.close()
+
+    def _open(self) -> rocksdict.Rdict:
+        self._path.mkdir(parents=True, exist_ok=True)
+        blocks = rocksdict.BlockBasedOptions()
+        blocks.set_bloom_filter(10, False)  # nearly every lookup is a miss
+        blocks.set_block_cache(_shared_cache())
+        options = rocksdict.Options(raw_mode=True)
+        options.create_if_missing(True)
+        options.set_block_based_table_factory(blocks)
+        options.set_write_buffer_size(8 * _MEBIBYTE)
+        options.set_memtable_prefix_bloom_ratio(0.05)
+        options.set_memtable_whole_key_filtering(True)
+        options.set_compression_type(rocksdict.DBCompressionType.lz4())
+        options.set_keep_log_file_num(2)
+        options.set_max_log_file_size(_MEBIBYTE)
+        access = rocksdict.AccessType.with_ttl(min(int(self._lifetime or 0), 10**9))
+        db = rocksdict.Rdict(str(self._path), options, access_type=access)
+        # The changelog is the write-ahead log, and each write carries its own bookmark.
+        writes = rocksdict.WriteOptions()
+        writes.disable_wal = True
+        db.set_write_options(writes)
+        return db
+
+    @contextlib.contextmanager
+    def _failing_clearly(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # rocksdict raises nothing more specific
+            shutil.rmtree(self._path, ignore_errors=True)
+            raise SetupError(
+                f"the local store {self._path} failed: {error}. Nothing is lost: make sure that "
+                "worker.data_dir has room and can be written, and start the worker again"
+            ) from None
+
+
+@cache
+def _shared_cache() -> rocksdict.Cache:
+    return rocksdict.Cache(16 * _MEBIBYTE)
