@@ -15,9 +15,9 @@ from streamapp.errors import DependencyDown, PermanentError
 from streamapp.records import as_text
 from streamapp.redaction import explain
 
-TIMEOUT = 5.0
+TIMEOUT = 5
 """For a login, or for the replies to one batch."""
-_PING_INTERVAL = 2.0
+_PING_INTERVAL = 2
 """The third ping in a row that finds the last unanswered ends the link."""
 
 Publication: TypeAlias = tuple[bytes, Mapping[str, str]]
@@ -80,8 +80,8 @@ class Link:
                 await self._client.connect(
                     url,
                     error_cb=self._on_error,
-                    connect_timeout=int(TIMEOUT),
-                    ping_interval=int(_PING_INTERVAL),
+                    connect_timeout=TIMEOUT,
+                    ping_interval=_PING_INTERVAL,
                     # nats-py must neither reconnect nor buffer: callers have to hear of a loss.
                     allow_reconnect=False,
                     max_reconnect_attempts=1,
@@ -196,7 +196,7 @@ class Link:
     async def _wait(self, batch: _Batch) -> None:
         if batch.open and not (await asyncio.wait([batch.done], timeout=TIMEOUT))[0]:
             about = f" on {batch.subject}" if batch.subject else ""
-            batch.fail(down(f"no answer{about} within {TIMEOUT:.0f} s"))
+            batch.fail(down(f"no answer{about} within {TIMEOUT} s"))
 
     def _on_reply(self, subject: bytes, _: bytes, body: bytes, headers: bytes | None) -> None:
         try:
@@ -255,5 +255,5 @@ def _encodable(headers: Mapping[str, str]) -> tuple[dict[str, str] | None, int]:
 
 def _describe(error: BaseException | None) -> str:
     if isinstance(error, TimeoutError):
-        return f"no answer within {TIMEOUT:.0f} s"
+        return f"no answer within {TIMEOUT} s"
     return explain(error).removeprefix("nats: ") if error else "it was closed"
