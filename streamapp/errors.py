@@ -29,12 +29,16 @@ class TransientError(StreamappError):
 
 
 class DependencyDown(StreamappError):
-    """A server is unreachable, refuses our login, is read-only or is out of resources."""
+    """A server is unreachable, refuses our login, is read-only or is out of resources.
 
-    def __init__(self, dependency: str, reason: str) -> None:
+    ``retry_after`` counts only where the message spends an attempt in place of a hold.
+    """
+
+    def __init__(self, dependency: str, reason: str, *, retry_after: float = 0.0) -> None:
         super().__init__(f"{dependency} is down: {reason}")
         self.dependency = dependency
         self.reason = reason
+        self.retry_after = retry_after
 
 
 class SetupError(StreamappError):

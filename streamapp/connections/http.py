@@ -84,7 +84,7 @@ class Http(Dependency):
         cause = httpx.HTTPStatusError(reason, request=response.request, response=response)
         if status in _DOWN:
             self._pause(response, reason)
-            raise DependencyDown(self.name, reason) from cause
+            raise DependencyDown(self.name, reason, retry_after=_retry_after(response)) from cause
         if status in _TRANSIENT or status >= 500:
             raise TransientError(reason, retry_after=_retry_after(response)) from cause
         if self._check_path is not None and (status == 403 or response.is_redirect):

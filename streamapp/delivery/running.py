@@ -13,7 +13,7 @@ from streamapp.delivery.gate import Gate
 from streamapp.delivery.lease import Lease, Released
 from streamapp.delivery.reading import Item
 from streamapp.delivery.triage import Work
-from streamapp.errors import PermanentError, TransientError
+from streamapp.errors import DependencyDown, PermanentError, TransientError
 from streamapp.message import DUPLICATE, Message
 from streamapp.records import MAX_RESULT, VERSION, Done, as_text, encode
 from streamapp.settings.plans import Plan
@@ -131,7 +131,7 @@ class Run:
         if delay is None:
             item.status = "dead"
         else:
-            asked = error.retry_after if isinstance(error, TransientError) else 0.0
+            asked = error.retry_after if isinstance(error, TransientError | DependencyDown) else 0.0
             # A record must come due while Kafka still has it.
             item.status = "retry"
             item.wait = max(delay, min(asked, self._plan.options.retention / 2))

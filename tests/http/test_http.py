@@ -10,9 +10,10 @@ import httpx
 import pytest
 from aiohttp import web
 
-from streamapp import DependencyDown, Http, PermanentError, SetupError, TransientError
+from streamapp import DependencyDown, Http, PermanentError, Pipeline, SetupError, TransientError
 from streamapp.connections import http as module
 from streamapp.redaction import redact
+from streamapp.testing import Harness
 from tests.support.proxy import Proxy
 from tests.support.waiting import eventually
 
@@ -139,6 +140,20 @@ async def test_a_503_keeps_the_check_failing_until_its_retry_after(service):
 
     await eventually(passes)
     assert time.monotonic() - before >= 1
+
+
+@pytest.mark.parametrize("status", [429, 503])
+async def test_retry_after_lengthens_a_retry(service, status):
+    client, pipeline = service.client(), Pipeline("calls")
+    service.answers(status, headers={"Retry-After": "40"})
+
+    @pipeline.handler
+    async def call(message):
+        await client.get("/")
+
+    harness = Harness(pipeline, hold_on_outage=False, retry={"max_deliver": 2})
+    assert await harness.send({}) == ["retry", "dead"]
+    assert harness.delays == [40]
 
 
 @pytest.mark.parametrize("check", [None, "/health"])
