@@ -11,6 +11,7 @@ from streamapp.errors import SetupError
 from streamapp.redaction import explain
 from streamapp.runtime.application import Application
 from streamapp.runtime.control import ControlFollower
+from streamapp.runtime.reports import Reporter
 from streamapp.runtime.station import Station
 from streamapp.settings.load import load
 from streamapp.settings.model import LogSettings, Settings
@@ -35,7 +36,7 @@ def build(settings: Settings) -> Application:
                 "and leave dead letters. List what it calls in needs=[...]",
                 station.plan.name,
             )
-    ControlFollower(app, stations)
+    Reporter(app, stations, ControlFollower(app, stations))
     Probes(app, stations)
     return app
 
@@ -59,8 +60,11 @@ def _from_the_environment() -> Application:
         signal.signal(number, lambda *_: sys.exit(0))
     logs.set_up(LogSettings())
     try:
-        settings = load()
+        warnings: list[str] = []  # kept until the log has its format
+        settings = load(warn=warnings.append)
         logs.set_up(settings.log)
+        for warning in warnings:
+            log.warning("%s", warning)
         return build(settings)
     except SetupError as error:
         log.critical("%s", explain(error))

@@ -323,3 +323,30 @@ class Pause(msgspec.Struct, tag="pause", kw_only=True):
     by: str
     at: datetime
     reason: str = ""
+
+
+class PipelineReport(msgspec.Struct, kw_only=True):
+    partitions: list[int]
+    bridge: bool
+    """Whether this worker runs the bridge."""
+    rate: float
+    """Messages a second, whatever their outcome."""
+    paused: bool
+    busy: bool
+    """A round of delivery is in progress. Paused and not busy, the handler is at rest."""
+    hold: str | None
+    hold_seconds: float
+    dependencies: dict[str, str | None]
+    """Each one's problem, or None while it is up."""
+
+
+class WorkerReport(msgspec.Struct, tag="worker", kw_only=True):
+    """A worker's heartbeat. Key: ``worker/ID``."""
+
+    v: int = VERSION
+    id: str
+    host: str
+    address: str
+    at: datetime
+    """By the worker's own clock."""
+    pipelines: dict[str, PipelineReport]

@@ -1,6 +1,6 @@
 """The control topic: small facts that every worker and command must agree on."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator
 from typing import TypeVar
 
 import msgspec
@@ -38,7 +38,7 @@ class Control:
 
     async def write(self, key: str, fact: object | None) -> None:
         value = None if fact is None else encode(fact)
-        await self._kafka.write(*self._partition, [(key.encode(), value, [])])
+        await self._kafka.write(self._partition.topic, 0, [(key.encode(), value, [])])
 
     async def read(self) -> Facts:
         facts = Facts()
@@ -47,7 +47,7 @@ class Control:
                 facts.apply(records)
         return facts
 
-    async def follow(self) -> AsyncIterator[Facts]:
+    async def follow(self) -> AsyncGenerator[Facts, None]:
         """The facts as they stand, and again after each change."""
         facts = Facts()
         async with self._kafka.consumer(patient=True) as consumer:

@@ -20,7 +20,7 @@ from streamapp.delivery.running import Run
 from streamapp.delivery.triage import triage
 from streamapp.delivery.waiting import sort_by_due
 from streamapp.errors import DependencyDown, PermanentError
-from streamapp.records import Outgoing, Record, Resolution, encode, progress_key
+from streamapp.records import DeadLetter, Outgoing, Record, Resolution, encode, progress_key
 from streamapp.redaction import explain
 from streamapp.settings.plans import Plan
 
@@ -32,6 +32,8 @@ class Delivery:
 
     def __init__(self, plan: Plan, outbox: Outbox, gate: Gate, journal: CrashJournal) -> None:
         self.caller = Caller(plan, gate.sleep)
+        self.finished = 0
+        """Deliveries that have reached an outcome."""
         self._plan = plan
         self._topics = plan.topics
         self._schedule = plan.schedule
@@ -68,7 +70,7 @@ class Delivery:
         while items:
             async with lease.waiting():
                 await self._gate.until_resumed()
-            async with lease.working(), self._turns[table.partition]:
+            async with lease.working(), self._gate.round(), self._turns[table.partition]:
                 # 2. Set aside what is already settled.
                 work = triage(items, table)
                 # 3. Run the handler, and find the offenders.
@@ -92,7 +94,8 @@ class Delivery:
 
     async def _send_onward(self, items: Sequence[Item], partition: int) -> None:
         retries: defaultdict[str, list[Outgoing]] = defaultdict(list)
-        dead, resolutions = [], []
+        dead: list[DeadLetter] = []
+        resolutions: list[Resolution] = []
         for item in items:
             if item.status == "retry":
                 topic = self._topics.retries[self._schedule.topic_for(item.wait)]
@@ -110,7 +113,8 @@ class Delivery:
                 )
         for topic, outgoing in retries.items():
             await self._outbox.write(topic, partition, outgoing)
-        if entries := [(it.id.encode(), encode(it), []) for it in (*dead, *resolutions)]:
+        news: list[DeadLetter | Resolution] = [*dead, *resolutions]
+        if entries := [(it.id.encode(), encode(it), ()) for it in news]:
             try:
                 await self._outbox.write(self._topics.dead_letters, 0, entries)
             except DependencyDown:
@@ -131,6 +135,7 @@ class Delivery:
                     await self._gate.sleep(_OUTAGE_PAUSE)
 
     async def _report(self, items: Sequence[Item]) -> None:
+        self.finished += len(items)
         streak, after_success = 0, False
         for item in items:
             if item.status == "done":

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 
 from streamapp import metrics
 from streamapp.delivery.health import Watch, outage
@@ -27,6 +27,9 @@ class Gate:
         self.sleep = sleep
         self.hold: str | None = None
         """Why batches are being held."""
+        self.on_change: Callable[[], None] = lambda: None
+        """Called when a pause or a resume takes effect."""
+        self._rounds = 0
         self._name = plan.name
         self._holds = plan.options.hold_on_outage
         self._needs = needs
@@ -50,6 +53,7 @@ class Gate:
     def paused(self, paused: bool) -> None:
         if paused != self.paused:
             log.info("%s is %s", self._name, "paused" if paused else "resumed")
+            self.on_change()
         self._resumed.clear() if paused else self._resumed.set()
         metrics.PAUSED.labels(self._name).set(paused)
 
@@ -60,7 +64,23 @@ class Gate:
     async def until_resumed(self) -> None:
         if (left := self._asleep_until - time.monotonic()) > 0:
             await self.sleep(left)
-        await self._resumed.wait()
+        while self.paused:
+            await self._resumed.wait()
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._rounds)
+
+    @contextlib.asynccontextmanager
+    async def round(self) -> AsyncIterator[None]:
+        """Work that has passed `until_resumed`, and that a pause has to wait for."""
+        self._rounds += 1
+        try:
+            yield
+        finally:
+            self._rounds -= 1
+            if self.paused and not self._rounds:
+                self.on_change()
 
     async def until_open(self) -> None:
         """Wait for every dependency. A wait for the first check is no hold."""

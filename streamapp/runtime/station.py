@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Sequence, Set
+from collections.abc import Callable, Sequence, Set
 
 from aiokafka import TopicPartition
 
@@ -30,9 +30,10 @@ class Station:
     def __init__(self, app: Application, plan: Plan, journal: CrashJournal) -> None:
         self.plan = plan
         self.partitions: Set[int] = set()
-        self.recovering = lambda: False
+        self.recovering: Callable[[], bool] = lambda: False
         self.layout = TopicLayout(plan, app.kafka)
         self.bridge = bridge_for(plan)
+        self.bridging = False
         self._app = app
         self._topics = plan.topics
         self._duties: list[Duty] = []
@@ -99,7 +100,11 @@ class Station:
                 await asyncio.sleep(0.05)
             if not stop.is_set():
                 log.info("Running the %s bridge from %s", self.plan.name, self.plan.source)
-                await self.bridge.run(Inlet(self.plan, self._app.kafka), stop)
+                self.bridging = True
+                try:
+                    await self.bridge.run(Inlet(self.plan, self._app.kafka), stop)
+                finally:
+                    self.bridging = False
 
     def _assigned(self, tenure: Tenure) -> None:
         owned = {it.partition for it in tenure.partitions if it.topic == self._topics.input}
