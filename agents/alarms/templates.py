@@ -56,4 +56,8 @@ def _compile(name: str, source: str) -> Template:
 
 
 def _cut(text: str, limit: int) -> str:
-    return text if len(text) <= limit else f"{text[: limit - 1]}…"
+    """To a size in bytes: RT would cut a subject of wide characters, and its marker with it."""
+    data = text.encode(errors="replace")
+    return (
+        data.decode() if len(data) <= limit else data[: limit - 3].decode(errors="ignore") + "..."
+    )

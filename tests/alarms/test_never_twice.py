@@ -8,6 +8,7 @@ import pytest
 from agents.alarms import Note, NotWritten, TicketError, ticketing
 from agents.alarms.errors import UnclearOutcome
 from streamapp import DependencyDown, TransientError
+from streamapp.testing import Harness
 from tests.alarms.support import BuiltinOffice, Gate, body, failing, ticket_ref
 from tests.support.proxy import Proxy
 
@@ -209,3 +210,19 @@ async def test_the_builtin_desk_needs_no_person_after_an_unclear_write(start, of
 
     await bench.intents.claim((await bench.intents.read("7")).successor(None))
     assert await bench.handle() == await ticket_ref(site)
+
+
+async def test_an_outcome_that_stays_unclear_becomes_a_dead_letter_to_redrive(bench, office):
+    harness = Harness(bench.plan.pipeline)
+    bench.desk.before = LOST
+    assert await harness.send(body()) == ["retry"] * 5 + ["dead"]
+    assert harness.delays == [1, 2, 4, 8, 16]
+    [letter] = harness.dead_letters
+    assert letter.error_type == "UnclearOutcome"
+    assert bench.marker() in letter.error
+    assert letter.error.endswith("permits one more write")
+    assert await office.tickets() == []
+
+    assert await harness.redrive(letter) == ["done"]
+    await harness.replay()
+    assert len(await office.tickets()) == 1

@@ -105,8 +105,7 @@ async def test_a_dropped_marker_is_reported_and_the_subject_serves(office, start
 
 async def test_the_survey_names_what_is_wrong(office, rt):
     found = await survey(office, url=f"{rt.server.api_url}/", equipment_field="Gear")
-    assert "streamapp on RT 5" in found["RT account"].detail
-    assert "Pacific/Auckland" in found["RT account"].detail
+    assert next(iter(found)).endswith("account streamapp (time zone: Pacific/Auckland)")
     assert [name for name, it in found.items() if it.state != "ok"] == ["RT field Gear"]
 
     found = await survey(office, queue="Nowhere")

@@ -11,7 +11,7 @@ _FIND = """
     UNION ALL SELECT ticket_id::text FROM desk_comments WHERE marker = $1
 """
 _MAINTENANCE = """
-    SELECT id::text, starts, nullif(ends, 'infinity'),
+    SELECT id::text, greatest(starts, '1900-01-01Z'), nullif(ends, 'infinity'),
            array_remove(services, NULL), array_remove(equipment, NULL)
     FROM desk_tickets WHERE status = 'open' AND starts <= $2 AND (ends IS NULL OR ends >= $1)
 """

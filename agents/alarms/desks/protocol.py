@@ -15,7 +15,7 @@ class Note:
     marker: str
     """Lower-case letters, digits and hyphens. The same request must store it for `Desk.find`."""
     subject: str
-    """One line of at most 200 characters, which ends with the marker."""
+    """One line of at most 200 bytes, which ends with the marker."""
     text: str
 
 

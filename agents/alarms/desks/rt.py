@@ -23,7 +23,6 @@ log = logging.getLogger(__name__)
 _PAGE = 100
 # Queries are read in the account's zone but replies are in UTC, so ask wide enough for any zone.
 _ANY_ZONE = timedelta(hours=15)
-_ABSENT = (403, 404)
 
 
 class RtDesk(Desk):
@@ -52,17 +51,17 @@ class RtDesk(Desk):
         if tickets := await self._search(f"{_quoted(field)} = {_quoted(marker)}"):
             return str(tickets[0]["id"])
         # Only attachments show a comment's subject, and that of a ticket merged into another.
-        attachments = await self._read(
+        attachments = await self._call(
             "POST",
             "/attachments",
             json=[{"field": "Subject", "operator": "LIKE", "value": marker}],
             params={"fields": "TransactionId", "orderby": "id", "per_page": _PAGE},
         )
         for attachment in attachments["items"]:
-            transaction = await self._read("GET", f"/transaction/{attachment['TransactionId']}")
+            transaction = await self._call("GET", f"/transaction/{attachment['TransactionId']}")
             if transaction["Object"]["type"] == "ticket":
                 return str(
-                    (await self._read("GET", f"/ticket/{transaction['Object']['id']}"))["id"]
+                    (await self._call("GET", f"/ticket/{transaction['Object']['id']}"))["id"]
                 )
         return None
 
@@ -112,19 +111,19 @@ class RtDesk(Desk):
             if settings.maintenance_queue:
                 fields = "services_field", "equipment_field"
                 findings += await self._survey_queue("maintenance_queue", *fields)
-        except (PermanentError, TransientError) as error:
+        except TransientError as error:
             raise DependencyDown(
                 self.name, f"{error}; is pipelines.alarms.rt.url right?"
             ) from error
         return findings
 
     async def _survey_account(self) -> Finding:
-        version = (await self._read("GET", "/rt")).get("Version")
+        version = (await self._call("GET", "/rt")).get("Version")
         # RT has no "who am I", but a token's second part is its owner's id.
         owner = re.match(r"\d+-(\d+)-", self._settings.token.get_secret_value())
         user = (await self._lookup(f"/user/{owner[1]}") if owner else None) or {}
         zone = user.get("Timezone") or "the server's"
-        return Finding("RT account", "ok", f"{user.get('Name')} on RT {version}; time zone: {zone}")
+        return Finding(f"RT {version} account {user.get('Name', '')} (time zone: {zone})", "ok")
 
     async def _survey_queue(self, key: str, *field_keys: str) -> list[Finding]:
         name = getattr(self._settings, key)
@@ -155,18 +154,16 @@ class RtDesk(Desk):
     async def _write(self, path: str, note: Note, **more: object) -> Any:
         body = {"Subject": note.subject, "Content": note.text or note.subject, **more}
         try:
-            return _json(await self._http.post(path, json=body | {"ContentType": "text/plain"}))
+            return await self._call("POST", path, json=body | {"ContentType": "text/plain"})
         except Exception as error:
             cause = error.__cause__
             refused = isinstance(cause, httpx.HTTPStatusError) and cause.response.is_client_error
             if not (refused or isinstance(cause, httpx.ConnectError | httpx.ConnectTimeout)):
                 raise
-            # RT also answers 400 when its own database fails, so every refusal gets its retries.
-            retry = TransientError(str(error)) if isinstance(error, PermanentError) else error
-            raise NotWritten(retry) from error
+            raise NotWritten(error) from error
 
     async def _read_back(self, ticket: str, marker: str) -> None:
-        with suppress(DependencyDown, PermanentError, TransientError):
+        with suppress(DependencyDown, TransientError):
             found = await self._lookup(f"/ticket/{ticket}") or {}
             if marker not in _values(found, self._settings.marker_field):
                 log.warning(
@@ -181,26 +178,26 @@ class RtDesk(Desk):
         options = {"query": query, "fields": fields, "orderby": "id", "per_page": _PAGE}
         # By number: next_page has RT's own idea of its address, which is wrong behind a proxy.
         for page in itertools.count(1):
-            reply = await self._read("GET", "/tickets", params=options | {"page": page})
+            reply = await self._call("GET", "/tickets", params=options | {"page": page})
             tickets += reply["items"]
             if not reply.get("next_page") and (reply.get("pages") or len(reply["items"]) < _PAGE):
                 break
         return tickets
 
-    async def _read(self, method: str, path: str, **options: Any) -> Any:
-        return _json(await self._http.request(method, path, **options))
+    async def _call(self, method: str, path: str, **options: Any) -> Any:
+        try:
+            response = await self._http.request(method, path, **options)
+        except PermanentError as error:
+            # RT also answers 400 when its own database fails, so every refusal gets its retries.
+            raise TransientError(str(error)) from error.__cause__
+        try:
+            return response.json() if response.is_success else None
+        except ValueError:
+            raise TransientError(f"the answer to {method} {path} is not JSON") from None
 
     async def _lookup(self, path: str) -> Any:
         """None for what does not exist, or is not ours to see."""
-        response = await self._http.get(path, accept=_ABSENT)
-        return None if response.status_code in _ABSENT else _json(response)
-
-
-def _json(response: httpx.Response) -> Any:
-    try:
-        return response.json()
-    except ValueError:
-        raise TransientError(f"the answer to {response.url.path} is not JSON") from None
+        return await self._call("GET", path, accept=(403, 404))
 
 
 def _queue_path(name: str) -> str:

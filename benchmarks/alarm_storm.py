@@ -1,0 +1,108 @@
+"""How soon a storm of alarms clears: ``python -m benchmarks.alarm_storm [--stack DIR]``.
+
+The alarms go through RabbitMQ, Kafka and one worker with default settings, to a desk that takes
+100 ms more than the built-in one for each call. The time runs from the first publish to the last
+ticket_ref.
+"""
+
+import argparse
+import asyncio
+import tempfile
+import time
+from contextlib import ExitStack
+from datetime import datetime
+from pathlib import Path
+
+from agents.alarms import Maintenance, Note
+from agents.alarms.desks.builtin import BuiltinDesk
+from streamapp.settings.model import KafkaSettings
+from streamapp.stack import Stack
+from tests.alarms.broker import dashboard_feed
+from tests.alarms.support import BuiltinOffice, body
+from tests.support.site import Site
+from tests.support.waiting import until_equal
+
+ALARMS = 1000
+IN_MAINTENANCE = 100
+LATENCY = 0.1
+TARGET = 30.0
+
+_LINKED = "dashboard_alarm WHERE ticket_ref IS NOT NULL"
+_LINKED_RIGHTLY = """
+    dashboard_alarm AS alarm JOIN (
+        SELECT id AS ticket, subject FROM desk_tickets
+        UNION ALL SELECT ticket_id, subject FROM desk_comments
+    ) AS note ON ticket_ref = ticket::text AND subject LIKE '% alarm ' || alarm.id || ':%'
+"""
+
+
+class SlowDesk(BuiltinDesk):
+    idempotent = False
+
+    async def find(self, marker: str) -> str | None:
+        await asyncio.sleep(LATENCY)
+        return await super().find(marker)
+
+    async def maintenance(self, start: datetime, end: datetime) -> list[Maintenance]:
+        await asyncio.sleep(LATENCY)
+        return await super().maintenance(start, end)
+
+    async def create(self, note: Note) -> str:
+        await asyncio.sleep(LATENCY)
+        return await super().create(note)
+
+    async def comment(self, ticket: str, note: Note) -> str:
+        await asyncio.sleep(LATENCY)
+        return await super().comment(ticket, note)
+
+
+async def storm(stack: Stack, directory: Path) -> float:
+    async with Site(stack, directory) as site, dashboard_feed(site) as publish:
+        site.configure(
+            {
+                "kafka.partitions": KafkaSettings().partitions,
+                "kafka.session_timeout": KafkaSettings().session_timeout,
+                "pipelines.alarms.desk": "benchmarks.alarm_storm:SlowDesk",
+                "pipelines.alarms.installation": "benchmark",
+                "pipelines.alarms.dashboard.create": True,
+            }
+        )
+        worker = await site.worker()
+        await site.sql("INSERT INTO dashboard_alarm SELECT generate_series(1, $1)", ALARMS)
+        await BuiltinOffice(site).plan(services=["planned"])
+        bodies = [
+            body(id, services=["planned" if id <= IN_MAINTENANCE else "other"])
+            for id in range(1, ALARMS + 1)
+        ]
+
+        started = time.monotonic()
+        await publish(*bodies)
+        await until_equal(lambda: site.count(_LINKED), ALARMS, timeout=180)
+        seconds = time.monotonic() - started
+
+        assert await site.count(_LINKED_RIGHTLY) == ALARMS
+        assert await site.count("desk_tickets WHERE starts IS NULL") == ALARMS - IN_MAINTENANCE
+        assert await site.count("desk_comments") == IN_MAINTENANCE
+        assert await site.dead_letters("alarms") == []
+        await worker.stop()
+        site.workers.clear()  # a site prints the logs of those that remain
+        return seconds
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--stack", type=Path, help="the directory of a running local stack")
+    running = parser.parse_args().stack
+    with ExitStack() as cleanup:
+        directory = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="streamapp-")))
+        stack = Stack(running or directory / "stack")
+        if not running:
+            cleanup.callback(stack.down)
+        stack.up()
+        seconds = asyncio.run(storm(stack, directory))
+    print(f"{ALARMS:,} alarms cleared in {seconds:.1f} s (target: under {TARGET:g} s)")
+    raise SystemExit(seconds >= TARGET)
+
+
+if __name__ == "__main__":
+    main()
