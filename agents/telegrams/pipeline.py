@@ -2,11 +2,13 @@
 
 import logging
 from collections.abc import Iterator, Sequence
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, BinaryIO, Literal
 
-from agents.telegrams import metrics, publishing, raw
+from agents.telegrams import metrics, publishing
 from agents.telegrams.identity import identify
+from agents.telegrams.raw import RawTable
 from agents.telegrams.reading import CATEGORIES, order_key, split, split_log, validate
 from agents.telegrams.rows import Reading, Row
 from agents.telegrams.settings import PAIR, Settings
@@ -22,6 +24,7 @@ def build(settings: Settings) -> Pipeline:
     database = Postgres(migrations=Path(__file__).with_name("migrations"))
     output = Nats(settings.publish_subject, stream=settings.publish_stream)
     store = Store(database, settings.key_fields)
+    raw_table = RawTable(database)
     chosen = settings.publish_categories
     categories = CATEGORIES if chosen is None else frozenset(chosen)
     metrics.SERIES.configure(settings)
@@ -67,7 +70,9 @@ def build(settings: Settings) -> Pipeline:
         rows = [Row.of(message) for message in messages]
         await store.store(rows)
         failures = await publish(rows)
-        log.debug("Stored %d of %d telegrams", sum(row.inserted for row in rows), len(rows))
+        if log.isEnabledFor(logging.DEBUG):
+            for row in filter(attrgetter("inserted"), rows):
+                log.debug("Stored telegram %s %s as row %s", *row.pair, row.uuid)
         return [failures.get(row) or _verdict(row, settings.on_conflict) for row in rows]
 
     @telegrams.restore
@@ -88,7 +93,7 @@ def build(settings: Settings) -> Pipeline:
     @telegrams.observe
     async def observe(outcomes: Sequence[Outcome]) -> None:
         metrics.SERIES.count(outcomes)
-        await raw.record_failures(database, outcomes)
+        await raw_table.record(outcomes)
 
     return telegrams
 

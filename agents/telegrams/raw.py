@@ -1,5 +1,7 @@
 """``aviation.telegrams_raw``: go-caatsm's table of what failed. The dead letter is the record."""
 
+import asyncio
+from collections import deque
 from collections.abc import Sequence
 
 import msgspec
@@ -7,7 +9,7 @@ import msgspec
 from agents.telegrams import metrics
 from agents.telegrams.identity import row_uuid
 from agents.telegrams.reading import Telegram, Unreadable
-from streamapp import Outcome, PermanentError, Postgres
+from streamapp import DependencyDown, Outcome, PermanentError, Postgres
 
 _INSERT = """
 INSERT INTO aviation.telegrams_raw (uuid, status, error_reason, content, received_at, metadata)
@@ -16,14 +18,27 @@ SELECT * FROM unnest(
 ORDER BY 1 ON CONFLICT DO NOTHING
 """
 _PREVIEW = 1000
+_MOST_OWED = 1000
 
 
-async def record_failures(database: Postgres, outcomes: Sequence[Outcome]) -> None:
-    """A row for each telegram that can never succeed as it is; the same row every time."""
-    rows = [row for outcome in outcomes if outcome.error and (row := _row(outcome))]
-    if rows:
-        with metrics.query("insert_raw"):
-            await database.execute(_INSERT, *zip(*rows, strict=True))
+class RawTable:
+    def __init__(self, database: Postgres) -> None:
+        self._database = database
+        # Poison does not wait for the database, so its rows go with a batch after the outage.
+        self._owed: deque[tuple[object, ...]] = deque(maxlen=_MOST_OWED)
+
+    async def record(self, outcomes: Sequence[Outcome]) -> None:
+        """A row for each telegram that can never succeed as it is; the same row every time."""
+        rows = [*self._owed, *(row for it in outcomes if it.error and (row := _row(it)))]
+        if not rows:
+            return
+        self._owed.clear()
+        try:
+            with metrics.query("insert_raw"):
+                await self._database.execute(_INSERT, *zip(*rows, strict=True))
+        except (DependencyDown, asyncio.CancelledError):
+            self._owed += rows
+            raise
 
 
 def _row(outcome: Outcome) -> tuple[object, ...] | None:

@@ -1,14 +1,10 @@
 """Translates go-caatsm's settings file and variables into ours, before they are validated."""
 
 import difflib
-import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cache
 from typing import Any
 
 from streamapp.errors import SetupError
-
-log = logging.getLogger(__name__)
 
 CONFIG_VARIABLE = "CAATSM_CONFIG_FILE"
 
@@ -105,14 +101,14 @@ def variables(environ: Mapping[str, str], file: Mapping[str, Any]) -> dict[str, 
     return found
 
 
-def translate(values: dict[str, Any], overrides: Sequence[str] = ()) -> None:
-    """Rewrite the tables in place.
+def translate(values: dict[str, Any], overrides: Sequence[str] = ()) -> str | None:
+    """Rewrite the tables in place, and return the warning that they deserve, if any.
 
     Of a setting that has both names ours wins, unless only theirs is among the ``overrides``.
     """
     whole = _is_caatsm(values)
     if not (whole or isinstance(_get(values, _PIPELINE), dict)):
-        return
+        return None
     if whole:
         _tidy(values)
     for theirs, ours in _MOVED.items():
@@ -122,13 +118,12 @@ def translate(values: dict[str, Any], overrides: Sequence[str] = ()) -> None:
             _set_default(values, ours, value)
     ignored = [key for key in _MEANINGLESS if _pop(values, key) is not None]
     _refuse_misspellings(values)
-    notes = [f"go-caatsm's {', '.join(ignored)}: no effect here"] if ignored else []
+    notes = [f"these keys of go-caatsm have no effect: {', '.join(ignored)}"] if ignored else []
     if whole:
         notes += _settle_subjects(values)
         for key, value in _DEFAULTS.items():
             _set_default(values, key, value)
-    if notes:
-        _warn(f"Settings: {'; '.join(notes)}. See docs/switching.md")
+    return f"Settings: {'; '.join(notes)}. See docs/switching.md" if notes else None
 
 
 def _is_caatsm(sections: Iterable[str]) -> bool:
@@ -190,12 +185,6 @@ def _refuse_misspellings(values: dict[str, Any]) -> None:
                 raise SetupError(f"wrong settings: {section}.{name} is unknown: {hint}")
         if foreign:
             _pop(values, section)
-
-
-@cache
-def _warn(text: str) -> None:
-    """Once in a process, however often the settings are read."""
-    log.warning(text)
 
 
 def _get(values: Any, key: str) -> Any:

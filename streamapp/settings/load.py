@@ -2,9 +2,10 @@
 
 import codecs
 import difflib
+import logging
 import os
 import tomllib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
@@ -25,6 +26,7 @@ def load(
     path: Path | None = None,
     flags: Mapping[str, object] = {},
     environ: Mapping[str, str] = os.environ,
+    warn: Callable[[str], object] = logging.getLogger(__name__).warning,
 ) -> Settings:
     """``flags`` has dotted keys, such as ``log.level``."""
     variables = dict(_variables(environ))
@@ -37,7 +39,8 @@ def load(
     inherited = caatsm.variables(environ, values)
     for key, value in (*inherited.items(), *variables.items(), *flags.items()):
         assign(values, key, value)
-    caatsm.translate(values, overrides=[*inherited, *variables, *flags])
+    if warning := caatsm.translate(values, overrides=[*inherited, *variables, *flags]):
+        warn(warning)
     return validate(Settings, values)
 
 

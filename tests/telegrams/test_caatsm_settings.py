@@ -88,7 +88,6 @@ def read(tmp_path):
 
 
 def test_a_full_file_is_translated_with_one_warning(read, caplog):
-    read(EVERYTHING)
     plan = read(EVERYTHING)
     options, nats = plan.options, plan.settings.nats
     assert (options.subject, options.stream, options.consumer) == ("aftn.serial", "AFTN", "reader")

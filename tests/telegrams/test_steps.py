@@ -7,11 +7,13 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from agents.telegrams import samples
-from streamapp import DUPLICATE
+from streamapp import DUPLICATE, DependencyDown, Outcome
+from streamapp.delivery.reading import read_message
 from tests.postgres.pgbouncer import pgbouncer
 from tests.postgres.support import is_up, provision
+from tests.support.proxy import Proxy
 from tests.support.waiting import eventually
-from tests.telegrams.support import NOW, Broker, arrival, delivery
+from tests.telegrams.support import NOW, Broker, arrival, delivery, envelope
 
 ROWS = "SELECT * FROM aviation.telegrams ORDER BY uuid"
 JANUARY, FEBRUARY = (
@@ -152,3 +154,20 @@ async def test_overlapping_batches_store_each_telegram_once(site, start, tmp_pat
         await race()
     counts = "SELECT count(*), count(DISTINCT message_id) FROM aviation.telegrams"
     assert await site.sql(counts) == [(300, 300)]
+
+
+async def test_poison_gets_one_raw_row_even_if_it_came_in_an_outage(site, start):
+    with Proxy(site.postgres_url) as proxy:
+        site.configure({"postgres.url": proxy.url})
+        plan = await start()
+        item = read_message(plan.pipeline, envelope(transport_id="a\0b"), b"ZCZC \0\xff")
+        outcome = Outcome(item.message, "dead", item.error)
+        proxy.refuse()
+        with pytest.raises(DependencyDown):
+            await plan.steps.observe([outcome])
+        proxy.heal()
+        for outcomes in ([], [outcome]):
+            await plan.steps.observe(outcomes)
+            assert await site.sql(
+                "SELECT status, content, metadata->>'comments' FROM aviation.telegrams_raw"
+            ) == [("header_error", r"ZCZC \x00\xff", r"nats_msg_id=a\x00b")]
