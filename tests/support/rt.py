@@ -7,7 +7,6 @@ The token is that of RT's user ``root``, whose password is ``password``.
 """
 
 import http.client
-import os
 import shutil
 import time
 from contextlib import closing, suppress
@@ -15,9 +14,9 @@ from pathlib import Path
 
 from streamapp.errors import SetupError
 from streamapp.stack import ports, processes
-from streamapp.stack.cache import cache_directory
-from streamapp.stack.locks import locked
 from streamapp.stack.processes import Command
+from tests.support import debian
+from tests.support.debian import Unavailable as Unavailable
 
 # dbconfig-no-thanks and msmtp-mta keep apt from setting up a database and a mail daemon.
 PACKAGES = ["request-tracker5", "rt5-db-sqlite", "rt5-standalone", "dbconfig-no-thanks"]
@@ -56,29 +55,10 @@ print "\\n$result[2]";
 """
 
 
-class Unavailable(Exception):
-    """Request Tracker is not installed, and cannot be here. The text says why."""
-
-
 def install():
-    """Make sure that the packages are installed. A failing apt is an error, not ``Unavailable``."""
-    if _installed():
-        return
-    if not Path("/etc/debian_version").exists():
-        raise Unavailable(
-            "Request Tracker is installed from Debian's packages; this is not Debian."
-        )
+    """Make sure that the packages are installed, or raise ``Unavailable``."""
     packages = PACKAGES if shutil.which("/usr/sbin/sendmail") else [*PACKAGES, MAILER]
-    apt_install = ["install", "--yes", "--no-install-recommends", *packages]
-    if os.geteuid() != 0:
-        raise Unavailable(
-            f"Request Tracker is not installed. As root, run: apt-get {' '.join(apt_install)}"
-        )
-    with locked(cache_directory() / "request-tracker.lock"):
-        if not _installed():
-            for arguments in (["update"], apt_install):
-                apt = ["apt-get", "--quiet", "-o", "DPkg::Lock::Timeout=300", *arguments]
-                Command(apt, env={"DEBIAN_FRONTEND": "noninteractive"}).run(timeout=900)
+    debian.ensure("Request Tracker", packages, _installed)
 
 
 def _installed():
