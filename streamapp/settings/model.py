@@ -2,6 +2,7 @@
 
 import re
 from datetime import datetime
+from ipaddress import ip_network
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -179,6 +180,46 @@ class MonitoringSettings(Section):
         return _host_and_port(self.addr)[1]
 
 
+class ConsoleUser(Section):
+    password: Annotated[SecretStr, Field(min_length=1)]
+    """The user's password."""
+
+
+def _user(value: object) -> object:
+    return value if isinstance(value, dict) else {"password": value}
+
+
+def _networks(addresses: list[str]) -> list[str]:
+    try:
+        return [str(ip_network(address, strict=False)) for address in addresses]
+    except ValueError:
+        raise ValueError('expected addresses or networks, such as "10.0.0.0/24"') from None
+
+
+def _hosts(names: list[str]) -> list[str]:
+    hosts = [re.sub(r"^https?://|/.*", "", name.lower()) for name in names]
+    if not all(re.fullmatch(r"[\w.-]+(:\d+)?", host) for host in hosts):
+        raise ValueError('expected names without wildcards, such as "streamapp.example.org"')
+    return hosts
+
+
+class ConsoleSettings(Section):
+    users: dict[str, Annotated[ConsoleUser, BeforeValidator(_user)]] = {}
+    """Who may log in: a section `[console.users.NAME]` for each."""
+    user_header: Annotated[str, Field(pattern=r"^[\w-]*$")] = ""
+    """The header in which a proxy names the user whom it has logged in."""
+    trusted_proxies: Annotated[Words, AfterValidator(_networks)] = []
+    """The addresses or networks from which that header is believed."""
+    allowed_hosts: Annotated[Words, AfterValidator(_hosts)] = []
+    """Names that the console answers to, besides addresses, localhost and this host's name."""
+
+    @model_validator(mode="after")
+    def _header_needs_proxies(self) -> Self:
+        if bool(self.user_header) != bool(self.trusted_proxies):
+            raise ValueError("user_header and trusted_proxies work together: set both or neither")
+        return self
+
+
 class LogSettings(Section):
     level: Annotated[Literal["debug", "info", "warn", "warning", "error"], _LOWER] = "info"
     """The least that is logged."""
@@ -194,6 +235,7 @@ class Settings(Section):
     rabbitmq: RabbitMqSettings | None = None
     dlq: DlqSettings = DlqSettings()
     monitoring: MonitoringSettings = MonitoringSettings()
+    console: ConsoleSettings = ConsoleSettings()
     log: LogSettings = LogSettings()
     pipelines: dict[str, dict[str, Any]] = Field(default={}, repr=False)
     """Each section is checked against its own pipeline's settings, when that is loaded."""
