@@ -71,6 +71,14 @@ class TopicLayout(Dependency):
         findings += [self._judge(topic) for topic in self.found.values()]
         return findings if missing else [*findings, await self._compare_layout()]
 
+    async def require(self) -> None:
+        """For commands that read the topics, and must create none. Raises `SetupError`."""
+        for finding in await self.survey():
+            if finding.state == "missing":
+                raise SetupError(f"the {finding.resource} is missing: run `streamapp provision`")
+            if finding.state == "wrong":
+                raise SetupError(f"the {finding.resource} is wrong: {finding.detail}")
+
     async def _describe(self) -> int:
         """Fill `found`, and return how many replicas a new topic should have."""
         async with self._kafka.admin() as admin, asyncio.timeout(TIMEOUT):

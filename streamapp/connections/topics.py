@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Iterable, Mapping
+from datetime import datetime
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
 
@@ -49,3 +50,21 @@ async def read(
             consumer.pause(partition)
             del unread[partition]
         await asyncio.sleep(0)  # buffered records arrive without a wait, and would hog the loop
+
+
+async def between(
+    consumer: AIOKafkaConsumer,
+    partitions: Iterable[TopicPartition],
+    since: datetime,
+    until: datetime | None = None,
+) -> dict[TopicPartition, range]:
+    """The offsets of the records written from one time to another, both included."""
+    held = await extents(consumer, partitions)
+
+    async def first_from(milliseconds: int) -> dict[TopicPartition, int]:
+        found = await consumer.offsets_for_times(dict.fromkeys(held, max(milliseconds, 0)))
+        return {it: found[it].offset if found[it] else held[it].stop for it in held}
+
+    starts = await first_from(int(since.timestamp() * 1000))
+    stops = await first_from(int(until.timestamp() * 1000) + 1) if until else {}
+    return {it: range(starts[it], stops.get(it, held[it].stop)) for it in held}

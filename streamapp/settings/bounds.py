@@ -1,0 +1,80 @@
+"""The ends of a range as people type them: times and offsets."""
+
+import contextlib
+import re
+from collections.abc import Mapping
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple, TypeAlias
+
+from pydantic import TypeAdapter
+
+from streamapp.settings.types import Duration
+
+START = datetime.fromtimestamp(0, UTC)
+"""Before everything that Kafka holds."""
+
+_TIMES = "a time such as 2026-04-02T10:15Z or 2026-04-02T12:15+02:00, an age such as 2h, or start"
+_LONGEST = 2000
+_duration = TypeAdapter(Duration)
+
+
+class Time(NamedTuple):
+    at: datetime
+    """In UTC."""
+    zone_assumed: bool = False
+    """The text named no zone and was read as UTC, which its user should be told."""
+
+
+Offsets: TypeAlias = int | Mapping[int, int]
+"""One offset for every partition, or one for each partition that is named."""
+
+
+def parse_time(text: str) -> Time:
+    """Raises ValueError, with words for the person who typed it."""
+    if time := _time(text):
+        return time
+    raise ValueError(f"cannot read {text[:50]!r}: expected {_TIMES}")
+
+
+def parse_bound(text: str) -> Time | Offsets:
+    """Like `parse_time`, but a bare number is an offset, and so is ``PARTITION:N,...``."""
+    compact = re.sub(r"\s*([:,=])\s*", r"\1", text[:_LONGEST].strip())
+    if re.fullmatch(r"[0-9]{1,18}", compact):
+        return int(compact)
+    if re.fullmatch(r"(?:[0-9]{1,9}[:=][0-9]{1,18}(?:[, ]|$))+", compact):
+        pairs = re.findall(r"([0-9]+)[:=]([0-9]+)", compact)
+        offsets = {int(partition): int(offset) for partition, offset in pairs}
+        if len(offsets) < len(pairs):
+            raise ValueError(f"{text[:50]!r} names a partition twice")
+        return offsets
+    if time := _time(text):
+        return time
+    raise ValueError(
+        f"cannot read {text[:50]!r}: expected {_TIMES}; or offsets such as 1500 or 0:1500,1:1620"
+    )
+
+
+def in_words(time: datetime) -> str:
+    return "the start" if time <= START else f"{time.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
+
+
+def _time(text: str) -> Time | None:
+    text, now = text[:_LONGEST].strip().lower(), datetime.now(UTC)
+    if text in ("start", "earliest", "beginning"):
+        return Time(START)
+    if text in ("now", "end"):
+        return Time(now)
+    with contextlib.suppress(ValueError, OverflowError):
+        if re.match(r"\d{4}-\d\d-\d\d|\d{8}t", text):
+            written = re.sub(r" ?(?:utc|gmt|z)$", "Z", text).upper()
+            # After a date alone, Python would take a zone's digits for the time of day.
+            if written[10:11] in ("+", "-"):
+                return None
+            at = datetime.fromisoformat(written)
+            return Time(
+                max(at.replace(tzinfo=at.tzinfo or UTC).astimezone(UTC), START), not at.tzinfo
+            )
+        age = text.removeprefix("-").removesuffix("ago").strip()
+        if age[-1:].isalpha():  # a bare number says neither seconds nor hours
+            return Time(max(now - timedelta(seconds=_duration.validate_python(age)), START))
+    return None

@@ -1,0 +1,57 @@
+"""One message's story, put together from the topics. The successful path writes nothing for it."""
+
+import asyncio
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+
+from streamapp.connections.kafka import Kafka
+from streamapp.connections.layout import TopicLayout
+from streamapp.errors import StreamappError
+from streamapp.settings.plans import Plan
+from streamapp.trace.following import follow
+from streamapp.trace.searching import search
+from streamapp.trace.story import Event, Story, Trace
+from streamapp.trace.telling import tell
+from streamapp.trace.trails import MAX_STORIES
+
+__all__ = ["DEFAULT_AGE", "Event", "Story", "Trace", "trace"]
+
+DEFAULT_AGE = timedelta(hours=24)
+_MAX_ID = 1000
+
+
+async def trace(
+    kafka: Kafka,
+    plans: Sequence[Plan],
+    id: str,
+    *,
+    since: datetime | None = None,
+    until: datetime | None = None,
+) -> Trace:
+    """Look for ``id`` in the range, and follow what is found up to the present.
+
+    The range defaults to the last `DEFAULT_AGE`. The plans' dependencies are left open.
+    """
+    id, until = id.strip(), until or datetime.now(UTC)
+    since = since or until - DEFAULT_AGE
+    if not 0 < len(id) <= _MAX_ID:
+        raise StreamappError(f"give an id of 1 to {_MAX_ID:,} characters")
+    if since > until:
+        raise StreamappError("the range ends before it begins")
+    stories, truncated = [], False
+    for plan in plans:
+        await TopicLayout(plan, kafka).require()
+        async with kafka.consumer() as consumer:
+            trails = await search(consumer, plan, id, since, until)
+            await follow(consumer, plan, trails)
+        stories += await asyncio.gather(*(tell(plan, trail) for trail in trails.values()))
+        truncated |= trails.truncated
+    stories.sort(key=lambda story: (story.received, story.origin))
+    return Trace(
+        id=id,
+        pipelines=[plan.name for plan in plans],
+        since=since,
+        until=until,
+        stories=stories[-MAX_STORIES:],
+        truncated=truncated or len(stories) > MAX_STORIES,
+    )

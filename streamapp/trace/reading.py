@@ -1,0 +1,52 @@
+"""Reads one pipeline's topics for a trace."""
+
+from collections.abc import AsyncIterator, Iterable
+from datetime import datetime
+
+import msgspec
+from aiokafka import AIOKafkaConsumer, TopicPartition
+
+from streamapp.connections.topics import between, read
+from streamapp.delivery.reading import Item, read_message
+from streamapp.pipeline import Pipeline
+from streamapp.records import DeadLetter, Record, Resolution
+
+_decode_entry = msgspec.json.Decoder(DeadLetter | Resolution).decode
+
+
+async def scan(
+    consumer: AIOKafkaConsumer,
+    topics: Iterable[str],
+    partitions: Iterable[int],
+    since: datetime,
+    until: datetime | None = None,
+) -> AsyncIterator[Record]:
+    wanted = [TopicPartition(topic, number) for number in partitions for topic in topics]
+    async for records in read(consumer, await between(consumer, wanted, since, until)):
+        for record in records:
+            yield record
+
+
+def entry_of(record: Record) -> DeadLetter | Resolution | None:
+    try:
+        entry: DeadLetter | Resolution = _decode_entry(record.value or b"")
+    except (ValueError, RecursionError):
+        return None
+    return entry
+
+
+def last_delivery(pipeline: Pipeline, entry: DeadLetter) -> Item:
+    """A dead letter outlives its records, and says enough to stand in for them."""
+    envelope = msgspec.structs.replace(
+        entry.redriven(),
+        attempt=entry.deliveries,
+        history=entry.attempts,
+        redrive=entry.redrive,
+        repairs=entry.repairs,
+    )
+    return read_message(pipeline, envelope, entry.exact_body())
+
+
+def holds(record: Record, needle: bytes) -> bool:
+    """Whether a header has these bytes."""
+    return any(needle in (value or b"") for _, value in record.headers)
