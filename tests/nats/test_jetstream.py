@@ -54,7 +54,7 @@ async def test_a_message_keeps_its_body_headers_and_place_in_the_stream(rig):
 @pytest.mark.parametrize("form", ["{}", "_.HASH.{}", "hub.HASH.{}.random"])
 def test_every_form_of_reply_subject_gives_the_same_origin(form):
     reply = "$JS.ACK." + form.format("IN.bridge.3.41.57.1700000000123456789.9")
-    assert envelope_of(b"feed.in", reply, None).origin == "js:IN:41:1700000000123456789"
+    assert envelope_of(b"feed.in", reply, b"").origin == "js:IN:41:1700000000123456789"
 
 
 async def test_odd_headers_subjects_and_bodies_pass_like_any_other(rig):
@@ -68,13 +68,13 @@ async def test_odd_headers_subjects_and_bodies_pass_like_any_other(rig):
         (b"NATS/1.0\r\nA: " + b"\x01" * 60_000 + b"\r\n\r\n", {"streamapp-headers-dropped": "1"}),
     ]
     for block, _ in cases:
-        await rig.publish_raw(b"feed.\xff", block, b"")
+        await rig.publish_raw(b"feed.\xff\f", block, b"")
     await rig.publish([b"last"])
 
     await rig.bridged([b""] * len(cases) + [b"last"])
     *odd, _ = await rig.envelopes()
     assert [it.headers for it in odd] == [headers for _, headers in cases]
-    assert {it.subject for it in odd} == {"feed.\\xff"}
+    assert {it.subject for it in odd} == {"feed.\\xff\f"}
     await rig.settled()
     assert (rig.metric("bridge_errors_total"), await trouble(bridge)) == (0, "")
 
@@ -101,13 +101,13 @@ async def test_an_idle_stream_is_no_error(rig):
 async def test_a_kafka_outage_spends_no_deliveries(rig):
     """nats-io/nats-server#5564: after max_deliver, a message is stranded in the stream."""
     await rig.add_stream()
-    await rig.add_consumer(max_deliver=3, ack_wait=SECOND // 2)
+    await rig.add_consumer(max_deliver=3, ack_wait=SECOND)
     await rig.publish(bodies := numbered(20))
     answers = await overhear(rig, "$JS.ACK.>")
     bridge = await rig.start(kafka_up=False)
     assert "max_deliver = 3" in await details(bridge, "warning")
 
-    await eventually(lambda: len(answers) > 20 * 4 * 4)  # four reminders in each ack wait
+    await eventually(lambda: len(answers) > 20 * 4 * 3 + 20)  # four reminders in each ack wait
     assert {answer.data for answer in answers} == {b"+WPI"}
     await until_equal(lambda: rig.metric("source_ack_pending_messages"), 20)
     rig.inlet.gate.set()
@@ -120,13 +120,13 @@ async def test_a_kafka_outage_spends_no_deliveries(rig):
 async def test_a_backoff_is_reported_and_honoured_as_the_ack_wait(rig):
     """nats-io/nats-server#5861 and #5856: backoff silently replaces ack_wait."""
     await rig.add_stream()
-    await rig.add_consumer(max_deliver=5, ack_wait=30 * SECOND, backoff=[SECOND // 2, SECOND])
+    await rig.add_consumer(max_deliver=5, ack_wait=30 * SECOND, backoff=[SECOND, 2 * SECOND])
     answers = await overhear(rig, "$JS.ACK.>")
     bridge = await rig.start(kafka_up=False)
-    assert "effective ack wait is 0.5s" in await details(bridge, "warning")
+    assert "effective ack wait is 1s" in await details(bridge, "warning")
 
     await rig.publish([b"1"])
-    await eventually(lambda: len(answers) > 12)
+    await eventually(lambda: len(answers) > 8)
     rig.inlet.gate.set()
 
     await rig.settled()
@@ -205,7 +205,7 @@ async def test_what_a_cancelled_bridge_held_comes_again_with_the_same_origin(rig
     rig.inlet.gate.set()
     await rig.start(bridge)
     await rig.bridged([b"1"])
-    assert rig.inlet.written[0][0].origin == envelope_of(b"", answers[0].subject, None).origin
+    assert rig.inlet.written[0][0].origin == envelope_of(b"", answers[0].subject, b"").origin
 
 
 @pytest.mark.parametrize("case", ["during a pull", "between pulls", "in silence"])

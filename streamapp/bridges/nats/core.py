@@ -10,7 +10,7 @@ from streamapp import metrics
 from streamapp.bridges.base import Inlet
 from streamapp.bridges.nats.backlog import Backlog
 from streamapp.bridges.nats.base import NatsBridge, first_of
-from streamapp.bridges.nats.headers import read_headers
+from streamapp.connections.nats.headers import read_headers
 from streamapp.connections.nats.link import Denied, Link
 from streamapp.connections.nats.subjects import require_subject
 from streamapp.dependency import Finding
@@ -81,8 +81,8 @@ class CoreBridge(NatsBridge):
             return False
         return True
 
-    def _receive(self, subject: bytes, _: bytes, body: bytes, block: bytes | None) -> None:
-        backlog, size = self._backlog, len(subject) + len(body) + len(block or b"")
+    def _receive(self, subject: bytes, _: bytes, body: bytes, block: bytes) -> None:
+        backlog, size = self._backlog, len(subject) + len(body) + len(block)
         if len(backlog.waiting) >= MAX_WAITING or backlog.waiting_bytes >= MAX_WAITING_BYTES:
             self._drop(1)
             return
@@ -91,7 +91,7 @@ class CoreBridge(NatsBridge):
             VERSION,
             origin=f"{self._origin}:{next(self._numbers)}",
             received=time.time(),
-            subject=subject.decode(errors="backslashreplace"),
+            subject=subject.decode("utf-8", "backslashreplace"),
             consumer=self._consumer,
             transport_id=headers.get("Nats-Msg-Id", ""),
             headers=headers,

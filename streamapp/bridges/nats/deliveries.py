@@ -6,8 +6,8 @@ import time
 
 from streamapp.bridges.base import Arrival, Inlet
 from streamapp.bridges.nats.backlog import Backlog
-from streamapp.bridges.nats.headers import read_headers
 from streamapp.bridges.nats.source import Source
+from streamapp.connections.nats.headers import read_headers
 from streamapp.connections.nats.jetstream import SECOND, ConsumerConfig, ConsumerInfo
 from streamapp.connections.nats.link import Link
 from streamapp.errors import DependencyDown, SetupError
@@ -17,7 +17,7 @@ _STALL = 1.0
 """A write that takes longer than this means that Kafka is away."""
 
 
-def envelope_of(subject: bytes, reply: str, block: bytes | None) -> Envelope:
+def envelope_of(subject: bytes, reply: str, block: bytes) -> Envelope:
     """The reply subject names the message, in an older form or with a domain and an account.
 
     $JS.ACK.[domain.account.]stream.consumer.deliveries.sequence.number.nanoseconds.pending[.more]
@@ -29,7 +29,7 @@ def envelope_of(subject: bytes, reply: str, block: bytes | None) -> Envelope:
         VERSION,
         origin=f"js:{stream}:{sequence}:{stored}",
         received=int(stored) / SECOND,
-        subject=subject.decode(errors="backslashreplace"),
+        subject=subject.decode("utf-8", "backslashreplace"),
         stream=stream,
         consumer=consumer,
         sequence=int(sequence),
@@ -57,10 +57,10 @@ class Deliveries(Backlog):
     def stalled(self) -> bool:
         return self.writing > 0 and time.monotonic() - self._write_began > _STALL
 
-    def receive(self, subject: bytes, reply: bytes, body: bytes, block: bytes | None) -> None:
+    def receive(self, subject: bytes, reply: bytes, body: bytes, block: bytes) -> None:
         envelope = envelope_of(subject, address := reply.decode(), block)
         self._waiting.append(address)
-        self.add((envelope, body), len(body) + len(block or b""))
+        self.add((envelope, body), len(body) + len(block))
 
     async def verify(self, link: Link) -> ConsumerInfo | None:
         """Look at the consumer, and answer it over this link from now on if it is there."""

@@ -67,7 +67,7 @@ class Puller:
             raise down(f"JetStream answered a pull with {status if status[3:] else 'no responder'}")
         return True
 
-    def receive(self, subject: bytes, reply: bytes, body: bytes, block: bytes | None) -> None:
+    def receive(self, subject: bytes, reply: bytes, body: bytes, block: bytes) -> None:
         # Only a stored message can be acknowledged. Headers and body prove nothing: users set them.
         if reply.startswith(b"$JS.ACK."):
             self._deliveries.receive(subject, reply, body, block)

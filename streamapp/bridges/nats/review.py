@@ -95,7 +95,8 @@ def review_consumer(
         if config.inactive_threshold:
             yield (
                 f"JetStream deletes it after {seconds(config.inactive_threshold / SECOND)} without "
-                f"a worker, and its position with it: {edit('--inactive-threshold=0s')}"
+                f"a worker, and its position with it: {edit('--interactive')} and set "
+                "inactive_threshold to 0"
             )
         if info.paused:
             yield f"it is paused: run {command('consumer resume', stream, name)}"

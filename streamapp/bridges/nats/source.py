@@ -1,7 +1,7 @@
 """The stream and the durable consumer that feed a pipeline: finding and creating them."""
 
 from collections.abc import Sequence
-from datetime import UTC
+from datetime import UTC, datetime
 from typing import Any
 
 from streamapp.bridges.nats.review import review_consumer, review_stream
@@ -196,8 +196,9 @@ class Source:
                 start = {"deliver_policy": "by_start_sequence", "opt_start_seq": sequence}
                 return start, str(sequence)
             case "time" if time := rules.start_time:
-                stamp = time.replace(tzinfo=time.tzinfo or UTC).isoformat()
-                return {"deliver_policy": "by_start_time", "opt_start_time": stamp}, stamp
+                time = time.replace(tzinfo=time.tzinfo or UTC)
+                ago = f"{(datetime.now(UTC) - time).total_seconds():.0f}s"
+                return {"deliver_policy": "by_start_time", "opt_start_time": time}, ago
             case "sequence" | "time" as policy:
                 raise SetupError(
                     f'nats.consumer_rules.deliver_policy is "{policy}": set start_{policy} too'

@@ -11,8 +11,8 @@ from typing import Any, TypeAlias
 from nats import errors
 
 from streamapp.connections.nats.client import RawClient, Receiver
+from streamapp.connections.nats.headers import write_headers
 from streamapp.errors import DependencyDown, PermanentError
-from streamapp.records import as_text
 from streamapp.redaction import explain
 
 TIMEOUT = 5
@@ -87,7 +87,6 @@ class Link:
                     max_reconnect_attempts=1,
                     reconnect_time_wait=0,
                     pending_size=0,
-                    skip_subject_validation=True,
                     **login,
                 )
         except BaseException as error:
@@ -139,8 +138,9 @@ class Link:
     async def tell(self, subjects: Sequence[str], body: bytes, reply: str = "") -> None:
         """Publish one body to each subject, without confirmation."""
         self.require_open()
-        for subject in subjects:
-            await self._client.publish(subject, body, reply)
+        if subjects:
+            rest = b" %b %d\r\n%b\r\n" % (reply.encode(), len(body), body)
+            await self._client.send(b"".join([b"PUB " + it.encode() + rest for it in subjects]))
 
     @contextlib.asynccontextmanager
     async def subscription(
@@ -153,16 +153,18 @@ class Link:
                 await self.ping()
                 yield
             finally:
-                await self._client.unsubscribe(sid)
+                await self._client.send(b"UNSUB %b\r\n" % sid)
             await self.ping()
         finally:
-            self._client.forget(sid)
+            del self._client.receivers[sid]
             self._subscribed.pop(subject.lower(), None)
 
-    async def _listen(self, subject: str, receiver: Receiver, queue: str = "") -> int:
+    async def _listen(self, subject: str, receiver: Receiver, queue: str = "") -> bytes:
         self.require_open()
         self._subscribed[subject.lower()] = "_INBOX.>" if subject.startswith("_INBOX.") else subject
-        return await self._client.listen(subject, receiver, queue)
+        self._client.receivers[sid := b"%d" % next(self._numbers)] = receiver
+        await self._client.send(f"SUB {subject} {queue} ".encode() + sid + b"\r\n")
+        return sid
 
     def require_open(self) -> None:
         if self.lost.done():
@@ -178,33 +180,40 @@ class Link:
         finally:
             del self._batches[number]
 
-    async def _publish(self, batch: _Batch, messages: Sequence[Publication], reply: str) -> None:
-        if self.lost.done():
-            return
-        publish, limit = self._client.publish, self.max_payload
+    async def _publish(self, batch: _Batch, messages: Sequence[Publication], inbox: str) -> None:
+        """With an inbox, each message's reply subject is that with the message's index."""
+        subject, prefix, limit = batch.subject.encode(), inbox.encode(), self.max_payload
+        commands: list[bytes] = []
         for index, (body, headers) in enumerate(messages):
-            text, size = _encodable(headers)
-            # The server answers an oversized message by closing the connection.
-            if (size := size + len(body)) > limit:
-                batch.settle(index, too_large(size, limit))
-                continue
             try:
-                await publish(batch.subject, body, reply and f"{reply}{index}", text)
-            except errors.BadHeaderError as error:
-                batch.settle(index, PermanentError(explain(error)))
+                block = write_headers(headers) if headers else b""
+            except PermanentError as error:
+                batch.settle(index, error)
+                continue
+            size = len(block) + len(body)
+            route = b"%b %b%d" % (subject, prefix, index) if prefix else subject
+            if size > limit:  # The server would close the connection.
+                batch.settle(index, too_large(size, limit))
+            elif block:
+                commands.append(
+                    b"HPUB %b %d %d\r\n%b%b\r\n" % (route, len(block), size, block, body)
+                )
+            else:
+                commands += (b"PUB %b %d\r\n" % (route, size), body, b"\r\n")
+        await self._client.send(b"".join(commands))
 
     async def _wait(self, batch: _Batch) -> None:
         if batch.open and not (await asyncio.wait([batch.done], timeout=TIMEOUT))[0]:
             about = f" on {batch.subject}" if batch.subject else ""
             batch.fail(down(f"no answer{about} within {TIMEOUT} s"))
 
-    def _on_reply(self, subject: bytes, _: bytes, body: bytes, headers: bytes | None) -> None:
+    def _on_reply(self, subject: bytes, _: bytes, body: bytes, headers: bytes) -> None:
         try:
             _, number, index = subject.rsplit(b".", 2)
             batch = self._batches[int(number)]
             if body.startswith(b"{"):
                 batch.settle(int(index), body)
-            elif headers and headers.startswith(b"NATS/1.0 503"):
+            elif headers.startswith(b"NATS/1.0 503"):
                 batch.settle(int(index), NoResponder(batch.subject))
         except (LookupError, ValueError):
             pass  # Late or, like anything that is not JSON, some other subscriber's answer.
@@ -239,18 +248,6 @@ def too_large(size: int, limit: int) -> PermanentError:
         f"a message of {size:,} bytes is above the NATS server's max_payload of {limit:,}",
         kind="oversized",
     )
-
-
-def _encodable(headers: Mapping[str, str]) -> tuple[dict[str, str] | None, int]:
-    """Headers that UTF-8 can carry, and their size. nats-py turns CR and LF into spaces."""
-    if not headers:
-        return None, 0
-    text, size = dict(headers), len("NATS/1.0\r\n\r\n")
-    for name, value in headers.items():
-        if type(value) is not str or not value.isascii():
-            text[name] = value = as_text(value)
-        size += len(name) + len(value.encode()) + len(": \r\n")
-    return text, size
 
 
 def _describe(error: BaseException | None) -> str:
