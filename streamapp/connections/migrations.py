@@ -1,13 +1,13 @@
 """A folder of numbered SQL files, and how far a database has followed them.
 
 ``streamapp.migrations`` has a row for each applied file, with the tables that existed after it.
-When one of those tables vanishes, all the files are applied again.
+When one of those tables vanishes, all the files are applied again, in one transaction.
 """
 
 import re
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import asyncpg
 
@@ -19,6 +19,7 @@ MIGRATION_SECONDS = 3600.0
 
 _FILE_NAME = re.compile(r"(\d{1,9})[_-].*")
 _COMMENT = re.compile(r"--.*")
+_DATA_CHANGE = re.compile(r"(?:^|;)\s*(?:INSERT|UPDATE|DELETE|MERGE|TRUNCATE)\b", re.I | re.M)
 _NAME = r'(?:\w+|"[^"]+")'
 _CREATE_TABLE = re.compile(
     rf"\bCREATE\s+(?:UNLOGGED\s+)?TABLE\s+(?:IF\s+NOT\s+EXISTS\s+)?({_NAME}(?:\.{_NAME})?)", re.I
@@ -29,6 +30,7 @@ _CREATE_TABLE = re.compile(
 _LOCK = """
 SET LOCAL idle_in_transaction_session_timeout = '15s';
 SET LOCAL statement_timeout = 0;
+SET LOCAL lock_timeout = 0;
 SELECT pg_advisory_xact_lock(hashtext('streamapp.migrations'))
 """
 # Read from the catalogue itself: to_regclass may answer from a cache that predates the lock.
@@ -53,7 +55,8 @@ CREATE TABLE streamapp.migrations (
 )
 """
 _LATEST = """
-SELECT version, ARRAY(SELECT name FROM unnest(tables) name WHERE to_regclass(name) IS NULL)
+SELECT array_agg(version) OVER (), tables,
+       ARRAY(SELECT name FROM unnest(tables) name WHERE to_regclass(name) IS NULL)
 FROM streamapp.migrations WHERE pipeline = $1 AND dependency = $2
 ORDER BY version DESC LIMIT 1
 """
@@ -65,11 +68,17 @@ VALUES ($1, $2, $3, $4,
 """
 
 
-@dataclass(frozen=True)
-class Migration:
+class Migration(NamedTuple):
     version: int
     file: str
     sql: str
+
+
+class _Progress(NamedTuple):
+    versions: list[int]
+    """Those applied. A later release may have added some that this one lacks."""
+    tables: list[str]
+    vanished: list[str]
 
 
 class Schema:
@@ -79,28 +88,36 @@ class Schema:
         self._resource = f"{dependency} schema of {pipeline}"
         code = _COMMENT.sub("", "\n".join(migration.sql for migration in self._migrations))
         self._tables = sorted(set(_CREATE_TABLE.findall(code)))
+        self._changes_data = bool(_DATA_CHANGE.search(code))
 
     async def survey(
         self, connection: asyncpg.Connection, create: Callable[[], Awaitable[None]]
     ) -> Finding:
         try:
-            version, vanished = await self._progress(connection)
+            progress = await self._progress(connection)
         except asyncpg.InsufficientPrivilegeError as error:
             return Finding(self._resource, "wrong", f"{explain(error)}: {self._grants()}")
-        if vanished:
-            return Finding(self._resource, "missing", f"{', '.join(vanished)} vanished", create)
-        if pending := [it.file for it in self._migrations if it.version > version]:
-            return Finding(self._resource, "missing", f"to apply: {', '.join(pending)}", create)
-        return Finding(self._resource, "ok")
+        if vanished := ", ".join(progress.vanished):
+            if self._changes_data and progress.vanished != progress.tables:
+                remedy = "restore it, since migrating again would change the other tables' data"
+                return Finding(self._resource, "wrong", f"{vanished} vanished: {remedy}")
+            return Finding(self._resource, "missing", f"{vanished} vanished", create)
+        if not (pending := self._pending(progress)):
+            return Finding(self._resource, "ok")
+        if pending[0].version < (latest := max(progress.versions, default=0)):
+            detail = f"{pending[0].file} is not applied, but number {latest} is: renumber it"
+            return Finding(self._resource, "wrong", detail)
+        files = ", ".join(migration.file for migration in pending)
+        return Finding(self._resource, "missing", f"to apply: {files}", create)
 
     async def migrate(
         self, connection: asyncpg.Connection, is_outage: Callable[[Exception], bool]
     ) -> None:
-        for migration in self._migrations:
+        more = True
+        while more:
             try:
                 async with connection.transaction(isolation="read_committed"):
-                    await connection.execute(_LOCK, timeout=MIGRATION_SECONDS)
-                    await self._apply(connection, migration)
+                    more = await self._advance(connection)
             except asyncpg.InsufficientPrivilegeError as error:
                 raise SetupError(
                     f"not permitted to create the {self._resource}: {explain(error)}. Run "
@@ -110,31 +127,41 @@ class Schema:
             except asyncpg.PostgresError as error:
                 if connection.is_closed() or is_outage(error):
                     raise
+                place = "".join(getattr(error, "__notes__", ()))
                 raise SetupError(
-                    f"migration {migration.file} of the {self._resource} failed and was rolled "
-                    f"back: {explain(error)}. Correct the file or the database, and start again"
+                    f"migrating the {self._resource} failed{place} and was rolled back: "
+                    f"{explain(error)}. Correct the file or the database, and start again"
                 ) from None
 
-    async def _apply(self, connection: asyncpg.Connection, migration: Migration) -> None:
+    async def _advance(self, connection: asyncpg.Connection) -> bool:
+        """Apply the next file, or all of them if a table has vanished. False if none was due."""
+        await connection.execute(_LOCK, timeout=MIGRATION_SECONDS)
         if not await connection.fetchval(_HAS_RECORD):
             await connection.execute(_CREATE_RECORD)
-        version, vanished = await self._progress(connection)
-        if vanished and migration is self._migrations[0]:
+        progress = await self._progress(connection)
+        due = self._pending(progress)[:1]
+        if progress.vanished:
             await connection.execute(_FORGET, *self._owner)
-        elif version >= migration.version:
-            return
-        await connection.execute(f"{migration.sql}\n;SELECT", timeout=MIGRATION_SECONDS)
-        await connection.execute(
-            _RECORD, *self._owner, migration.version, migration.file, self._tables
-        )
+            due = self._migrations
+        for version, file, sql in due:
+            try:
+                # asyncpg cannot execute a text of comments alone.
+                await connection.execute(f"{sql}\n;SELECT", timeout=MIGRATION_SECONDS)
+            except asyncpg.PostgresError as error:
+                error.add_note(f" in {file}")
+                raise
+            await connection.execute(_RECORD, *self._owner, version, file, self._tables)
+        return bool(due)
 
-    async def _progress(self, connection: asyncpg.Connection) -> tuple[int, list[str]]:
-        """The last version applied, which may be newer than ours, and its vanished tables."""
+    async def _progress(self, connection: asyncpg.Connection) -> _Progress:
         if await connection.fetchval(_HAS_RECORD) and (
             latest := await connection.fetchrow(_LATEST, *self._owner)
         ):
-            return latest[0], latest[1]
-        return -1, []
+            return _Progress(*latest)
+        return _Progress([], [], [])
+
+    def _pending(self, progress: _Progress) -> list[Migration]:
+        return [it for it in self._migrations if it.version not in progress.versions]
 
     def _grants(self) -> str:
         return (

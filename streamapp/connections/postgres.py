@@ -146,7 +146,7 @@ class Postgres(Dependency):
     async def check(self) -> None:
         for finding in await self.survey():
             if finding.state != "ok":
-                raise DependencyDown(self.name, f"{finding.resource} is not in place")
+                raise DependencyDown(self.name, f"{finding.resource}: {finding.detail}")
 
     async def survey(self) -> list[Finding]:
         # On a connection outside the pool, so that busy handlers do not look like an outage.

@@ -81,3 +81,18 @@ async def test_a_misnamed_file_is_refused(open_database, folder, name, complaint
     (folder / name).touch()
     with pytest.raises(SetupError, match=complaint):
         open_database(folder)
+
+
+async def test_what_could_harm_data_is_left_to_a_person(site, open_database, folder):
+    (folder / "0005_cents.sql").write_text(
+        "CREATE TABLE refunds (id int);\nUPDATE orders SET total = total * 100;"
+    )
+    await provision(open_database(folder))
+    (folder / "0004_late.sql").touch()
+    database = open_database(folder)
+    [finding] = await database.survey()
+    assert (finding.state, finding.detail.endswith("renumber it")) == ("wrong", True)
+
+    await site.sql("DROP TABLE refunds;")
+    [finding] = await database.survey()
+    assert (finding.state, finding.detail.startswith("refunds vanished")) == ("wrong", True)
