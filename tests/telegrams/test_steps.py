@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import re
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -12,6 +13,7 @@ from streamapp.delivery.reading import read_message
 from tests.postgres.pgbouncer import pgbouncer
 from tests.postgres.support import is_up, provision
 from tests.support.proxy import Proxy
+from tests.support.site import ROOT
 from tests.support.waiting import eventually
 from tests.telegrams.support import NOW, Broker, arrival, delivery, envelope
 
@@ -171,3 +173,20 @@ async def test_poison_gets_one_raw_row_even_if_it_came_in_an_outage(site, start)
             assert await site.sql(
                 "SELECT status, content, metadata->>'comments' FROM aviation.telegrams_raw"
             ) == [("header_error", r"ZCZC \x00\xff", r"nats_msg_id=a\x00b")]
+
+
+async def test_the_documented_rights_are_enough(site, start):
+    await start()
+    role = site.name
+    grants = re.findall(r"GRANT .*", (ROOT / "docs/telegrams.md").read_text())
+    await site.sql(f"CREATE ROLE {role} LOGIN PASSWORD 'plain';")
+    try:
+        await site.sql("".join(grants).replace("worker", role))
+        url = f"postgresql://{role}:plain@{site.postgres_url.partition('@')[2]}"
+        site.configure({"postgres.url": url})
+        plan = await start()
+        await plan.pipeline.needs[0].check()
+        message = delivery(plan, arrival())
+        assert await handle(plan, message) == await handle(plan, message) == [None]
+    finally:
+        await site.sql(f"DROP OWNED BY {role}; DROP ROLE {role};")
