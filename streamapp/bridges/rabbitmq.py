@@ -135,9 +135,9 @@ class RabbitMqBridge(Bridge):
                         await inlet.write(self._arrivals(deliveries, token))
                         await _acknowledge(link, channel, deliveries[-1].tag)
                     elif watcher.done():
-                        # The reply shows that the broker has dealt with the acknowledgements.
+                        # Any reply shows that the broker has dealt with the acknowledgements.
                         with contextlib.suppress(DependencyDown, ChannelClosed):
-                            await link.call(channel.close())
+                            await link.call(channel.basic_qos(prefetch_count=1))
                         return
                     else:
                         await wire.changed.wait()

@@ -120,6 +120,22 @@ async def test_outlasts_the_consumer_timeout(rig, caplog):
     await until_equal(rig.queue, (0, 0))
 
 
+async def test_stops_with_a_goodbye(rig, broker):
+    await rig.start()
+    await rig.publish(numbered(3))
+    await rig.until_bridged(3)
+    log = broker.directory / "rabbitmq" / "server.log"
+    before = len(log.read_text())
+
+    await rig.stop()
+
+    def goodbyes():
+        return [it for it in log.read_text()[before:].splitlines() if rig.name in it]
+
+    await eventually(lambda: any("closing AMQP connection" in line for line in goodbyes()))
+    assert not any("[warning]" in line for line in goodbyes())
+
+
 async def test_serves_a_user_who_may_only_consume(rig, any_version):
     rig.build()
     await rig.provision()
