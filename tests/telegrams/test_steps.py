@@ -190,3 +190,18 @@ async def test_the_documented_rights_are_enough(site, start):
         assert await handle(plan, message) == await handle(plan, message) == [None]
     finally:
         await site.sql(f"DROP OWNED BY {role}; DROP ROLE {role};")
+
+
+async def test_a_worker_that_stops_answering_blocks_nobody(site, broker, start):
+    healthy = await start()
+    message = delivery(healthy, arrival())
+    with Proxy(site.postgres_url) as proxy:
+        site.configure({"postgres.url": proxy.url})
+        frozen = await start()
+        proxy.lose_reply(b"TMQ0001", hang=True)
+        stuck = asyncio.create_task(handle(frozen, message))
+        await eventually(lambda: proxy.lost_replies)
+        assert await handle(healthy, message) == [None]
+        assert not stuck.done()
+        stuck.cancel()
+    assert (await site.count("aviation.telegrams"), len(await broker.published())) == (1, 1)

@@ -75,6 +75,7 @@ async def test_a_worker_continues_where_go_caatsm_stopped(site):
 
         # A rehearsal migrates, and go-caatsm goes on afterwards.
         site.environment["CAATSM_POSTGRES_URL"] = site.postgres_url
+        assert "--max-deliver=-1" in (await site.cli("check", expect=1)).stdout
         await site.cli("provision")
         await store_as_caatsm(site, arrival("TMQ0004"), NOW - timedelta(days=31))
         await broker.send(*(arrival(f"TMQ000{number}") for number in range(1, 5)))
