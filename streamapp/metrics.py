@@ -38,6 +38,9 @@ DEAD_LETTERS = Counter("streamapp_dead_letters_total", "Dead letters written", [
 DEAD_LETTER_FAILURES = _counter(
     "dead_letter_write_failures_total", "Writes of dead letters that Kafka did not confirm"
 )
+DEAD_LETTERS_OPEN = Gauge(
+    "streamapp_dead_letters_open", "Open dead letters, from the indexing worker only", ["pipeline"]
+)
 RESTORED = _counter("restored_total", "Effects that the restore step had to put back")
 HANDLER_SECONDS = _histogram("handler_seconds", "Duration of one call of the handler")
 END_TO_END_SECONDS = _histogram(

@@ -293,6 +293,31 @@ class Resolution(msgspec.Struct, tag="resolution", kw_only=True):
     result: str | None = None
 
 
+class Action(msgspec.Struct, tag="action", kw_only=True, omit_defaults=True):
+    """An operator's decision about an entry. It counts only if the entry is still as they saw it."""
+
+    v: int
+    id: str
+    action: Literal["redrive", "discard", "restore"]
+    expects: int
+    """How many actions on the entry have counted before this one."""
+    request: str
+    """Shared by the actions of one command, which learns by it which of them counted."""
+    by: str
+    at: datetime
+    reason: str = ""
+    force: bool = False
+    body: Overflow | None = None
+    """The edited body of a redrive."""
+
+
+class Sent(msgspec.Struct, tag="sent", kw_only=True):
+    """The input topic has confirmed the redrives of these entries."""
+
+    v: int = VERSION
+    ids: list[str]
+
+
 def dead_letter_id(pipeline: str, origin: str, redrive: int) -> str:
     return f"{blake2b(encode((pipeline, origin)), digest_size=10).hexdigest()}-{redrive}"
 

@@ -163,6 +163,8 @@ class DlqSettings(Section):
     """Also copy dead letters to a NATS subject, for pipelines fed by JetStream."""
     subject: str = ""
     """That subject."""
+    settled_retention: Annotated[Duration, Field(gt=0)] = 30 * 86400.0
+    """How long the index keeps a resolved or discarded dead letter. Open ones stay for ever."""
 
 
 class MonitoringSettings(Section):

@@ -1,0 +1,48 @@
+"""The database that holds the index."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import asyncpg
+
+from streamapp.connections.postgres import Postgres
+from streamapp.errors import DependencyDown, SetupError
+from streamapp.redaction import explain
+from streamapp.settings.model import Settings
+
+
+class IndexDatabase(Postgres):
+    def __init__(self, settings: Settings) -> None:
+        if settings.postgres is None:
+            raise SetupError(
+                "dead letters are safe on their Kafka topic, but listing and repairing them "
+                "takes an index in PostgreSQL: set postgres.url, and it fills by itself"
+            )
+        super().__init__(migrations=Path(__file__).with_name("migrations"))
+        self.configure(settings, "dead letters")
+
+    async def prepare(self) -> None:
+        """Create the tables, if they are missing."""
+        for finding in await self.survey():
+            if finding.create:
+                await finding.create()
+            elif finding.state == "wrong":
+                raise SetupError(f"{finding.resource}: {finding.detail}")
+
+    @asynccontextmanager
+    async def connection(self) -> AsyncIterator[asyncpg.Connection]:
+        try:
+            async with super().connection() as connection:
+                yield connection
+        except (asyncpg.UndefinedTableError, asyncpg.InvalidSchemaNameError):
+            raise DependencyDown(self.name, "the dead-letter index is not built yet") from None
+        except asyncpg.InsufficientPrivilegeError as error:
+            raise SetupError(
+                f"{explain(error)}: grant SELECT, INSERT, UPDATE and DELETE on the dlq_ tables "
+                "in the schema streamapp"
+            ) from None
+        except asyncpg.PostgresError as error:
+            raise DependencyDown(self.name, explain(error)) from None
+        except TimeoutError:
+            raise DependencyDown(self.name, "no answer in time") from None
