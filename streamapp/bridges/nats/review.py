@@ -83,8 +83,7 @@ def review_consumer(
             yield (
                 f"JetStream gives a message up after max_deliver = {config.max_deliver} "
                 "deliveries, and each worker that dies holding it spends one. To lift the limit, "
-                f"{edit('--max-deliver=-1')}; where the server refuses that, stop the workers and "
-                "create the consumer anew without it"
+                f"{edit('--max-deliver=-1')}"
             )
         if config.backoff:
             yield (
