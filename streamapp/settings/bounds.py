@@ -42,6 +42,8 @@ def parse_bound(text: str) -> Time | Offsets:
     if re.fullmatch(r"[0-9]{1,18}", compact):
         return int(compact)
     if re.fullmatch(r"(?:[0-9]{1,9}[:=][0-9]{1,18}(?:[, ]|$))+", compact):
+        if re.fullmatch(r"0[0-9]:[0-9]{2}|[0-9]+:0[0-9]", compact):
+            raise ValueError(f"{compact!r} looks like a time of day: give its date too")
         pairs = re.findall(r"([0-9]+)[:=]([0-9]+)", compact)
         offsets = {int(partition): int(offset) for partition, offset in pairs}
         if len(offsets) < len(pairs):

@@ -9,9 +9,7 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 from streamapp.connections.topics import between, read
 from streamapp.delivery.reading import Item, read_message
 from streamapp.pipeline import Pipeline
-from streamapp.records import DeadLetter, Record, Resolution
-
-_decode_entry = msgspec.json.Decoder(DeadLetter | Resolution).decode
+from streamapp.records import DeadLetter, Record
 
 
 async def scan(
@@ -27,14 +25,6 @@ async def scan(
             yield record
 
 
-def entry_of(record: Record) -> DeadLetter | Resolution | None:
-    try:
-        entry: DeadLetter | Resolution = _decode_entry(record.value or b"")
-    except (ValueError, RecursionError):
-        return None
-    return entry
-
-
 def last_delivery(pipeline: Pipeline, entry: DeadLetter) -> Item:
     """A dead letter outlives its records, and says enough to stand in for them."""
     envelope = msgspec.structs.replace(
@@ -45,8 +35,3 @@ def last_delivery(pipeline: Pipeline, entry: DeadLetter) -> Item:
         repairs=entry.repairs,
     )
     return read_message(pipeline, envelope, entry.exact_body())
-
-
-def holds(record: Record, needle: bytes) -> bool:
-    """Whether a header has these bytes."""
-    return any(needle in (value or b"") for _, value in record.headers)

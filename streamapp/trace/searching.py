@@ -6,12 +6,13 @@ from datetime import datetime
 
 from aiokafka import AIOKafkaConsumer
 
+from streamapp.deadletters.parsing import parse
 from streamapp.delivery.reading import Item, read_records
 from streamapp.pipeline import Pipeline
 from streamapp.records import DeadLetter, Record
 from streamapp.settings.bounds import START
 from streamapp.settings.plans import Plan
-from streamapp.trace.reading import entry_of, last_delivery, scan
+from streamapp.trace.reading import last_delivery, scan
 from streamapp.trace.trails import Trails
 
 _DEAD_LETTER_ID = re.compile(r"[0-9a-f]{20}-\d+")
@@ -25,7 +26,7 @@ async def search(
         # Dead letters never expire and their ids never recur, so the range does not apply.
         async for record in scan(consumer, [plan.topics.dead_letters], [0], START):
             if record.key == query.folded.encode():
-                _add_dead_letter(trails, plan.pipeline, record, None)
+                _add_dead_letter(trails, plan, record, None)
         if trails:
             return trails
 
@@ -41,7 +42,7 @@ async def search(
                     trails.add(item, record.partition, record.timestamp / 1000, make_room=True)
         async for record in scan(consumer, [topics.dead_letters], [0], since, until):
             if _shows(record, clue):
-                _add_dead_letter(trails, plan.pipeline, record, query)
+                _add_dead_letter(trails, plan, record, query)
         if trails:
             break
     return trails
@@ -80,10 +81,9 @@ def _shows(record: Record, clue: bytes) -> bool:
     )
 
 
-def _add_dead_letter(
-    trails: Trails, pipeline: Pipeline, record: Record, query: _Query | None
-) -> None:
-    if isinstance(entry := entry_of(record), DeadLetter):
-        item = last_delivery(pipeline, entry)
+def _add_dead_letter(trails: Trails, plan: Plan, record: Record, query: _Query | None) -> None:
+    entry = parse(plan.name, record).fact
+    if isinstance(entry, DeadLetter) and entry.partition in range(plan.settings.kafka.partitions):
+        item = last_delivery(plan.pipeline, entry)
         if query is None or query.matches(item):
             trails.add(item, entry.partition, record.timestamp / 1000, make_room=True)

@@ -13,7 +13,8 @@ State: TypeAlias = Literal[
 class Event(msgspec.Struct):
     at: datetime
     kind: str
-    """received, failed, waiting, dead_letter, done, duplicate, filtered, or an operator's action."""
+    """received, failed, waiting, done, duplicate, filtered; dead_letter, and an operator's
+    redriven, discarded or restored."""
     text: str
     dead_letter: str = ""
     """The id of the entry that it concerns."""

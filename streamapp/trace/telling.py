@@ -4,8 +4,9 @@ import asyncio
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
+from streamapp.deadletters.fold import Fold
 from streamapp.delivery.triage import triage
-from streamapp.records import DeadLetter, Resolution, as_text, read_done
+from streamapp.records import Action, DeadLetter, Resolution, as_text, read_done
 from streamapp.redaction import explain, redact
 from streamapp.settings.bounds import in_words
 from streamapp.settings.plans import Plan
@@ -15,16 +16,18 @@ from streamapp.trace.trails import Trail
 _EFFECT_TIMEOUT = 10.0
 _MAX_TEXT = 1000
 _MAX_NAME = 200
+_PAST = {"redrive": "redriven", "discard": "discarded", "restore": "restored"}
 
 
 async def tell(plan: Plan, trail: Trail) -> Story:
     first = trail.first.envelope
     received = _time(first.received)
     source = f"from {first.subject[:_MAX_NAME]}" if first.subject else "from `streamapp send`"
-    past = [*_failures(trail), *_dead_letters(trail)]
+    fold = Fold({}, trail.entries)
+    past = [*_failures(trail), *_repairs(fold)]
     past.sort(key=lambda event: event.at.timestamp())
     events = [Event(received, "received", source), *past]
-    state = _conclude(trail, events)
+    state = _conclude(trail, fold, events)
     message = trail.latest.message
     story = Story(
         pipeline=plan.name,
@@ -48,7 +51,7 @@ async def tell(plan: Plan, trail: Trail) -> Story:
     return story
 
 
-def _conclude(trail: Trail, events: list[Event]) -> State:
+def _conclude(trail: Trail, fold: Fold, events: list[Event]) -> State:
     """Ask triage what a worker would make of the latest delivery, and add the closing event."""
     item, last = trail.latest, events[-1]
     work = triage([item], trail)
@@ -63,21 +66,25 @@ def _conclude(trail: Trail, events: list[Event]) -> State:
     if item.status == "filtered":
         events.append(Event(at, "filtered", "the pipeline does not accept it"))
         return "filtered"
-    if trail.entries and (state := _state_of_dead_letter(trail)):
+    if state := _as_dead_letter(trail, fold):
         return state
     if item.envelope.attempt > 1:
         due = in_words(_time(item.envelope.due))
         events.append(Event(at, "waiting", f"attempt {item.envelope.attempt} is due at {due}"))
         return "waiting"
-    return "queued"
+    return "redriven" if item.envelope.redrive else "queued"
 
 
-def _state_of_dead_letter(trail: Trail) -> State | None:
-    """None while a redrive is on its way through the pipeline."""
-    last = trail.entries[-1]
+def _as_dead_letter(trail: Trail, fold: Fold) -> State | None:
+    if not fold.counted:
+        return None
+    state, (_, last, _) = fold.counted[-1]
     if isinstance(last, Resolution):
-        return last.outcome  # its marker has expired
-    return "dead" if last.redrive >= trail.latest.envelope.redrive else None
+        return last.outcome  # its marker has expired, or an edit made several messages of it
+    if state.status == "redriving":
+        arrived = isinstance(last, Action) and trail.latest.envelope.repairs == last.id
+        return None if arrived else "redriven"
+    return "discarded" if state.status == "discarded" else "dead"
 
 
 def _failures(trail: Trail) -> Iterator[Event]:
@@ -85,12 +92,16 @@ def _failures(trail: Trail) -> Iterator[Event]:
         yield Event(failure.at, "failed", f"attempt {attempt}: {failure.error[:_MAX_TEXT]}")
 
 
-def _dead_letters(trail: Trail) -> Iterator[Event]:
-    told = set()
-    for entry in trail.entries:
-        if isinstance(entry, DeadLetter) and entry.id not in told:  # a crash can write one twice
-            told.add(entry.id)
-            yield Event(entry.received_at, "dead_letter", f"{entry.id} ({entry.kind})", entry.id)
+def _repairs(fold: Fold) -> Iterator[Event]:
+    """An entry written twice, or an action that lost to another, is no part of the story."""
+    for _, (_, fact, _) in fold.counted:
+        if isinstance(fact, DeadLetter):
+            yield Event(fact.received_at, "dead_letter", f"{fact.id} ({fact.kind})", fact.id)
+        elif isinstance(fact, Action):
+            text = f"by {fact.by[:_MAX_NAME]}"
+            text += ", with an edited body" * bool(fact.body) + ", to be stored anyway" * fact.force
+            text += f": {fact.reason[:_MAX_TEXT]}" * bool(fact.reason)
+            yield Event(fact.at, _PAST[fact.action], text, fact.id)
 
 
 def _time(seconds: float) -> datetime:

@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from streamapp.deadletters.parsing import Parsed
 from streamapp.delivery.reading import Item
-from streamapp.records import DeadLetter, Failure, Resolution
+from streamapp.records import Failure
 
 MAX_STORIES = 50
 MAX_NOTES = 200
@@ -23,7 +24,8 @@ class Trail:
     """When the earliest record of it that was seen reached Kafka."""
     failures: dict[tuple[int, int], Failure] = field(default_factory=dict)
     """By redrive and attempt."""
-    entries: list[DeadLetter | Resolution] = field(default_factory=list)
+    entries: list[Parsed] = field(default_factory=list)
+    """Its records on the dead-letter topic."""
     markers: dict[bytes, bytes] = field(default_factory=dict)
     marked: float | None = None
     """When its done marker was first written after its latest delivery began."""

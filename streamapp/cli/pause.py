@@ -1,0 +1,128 @@
+"""``streamapp pause`` and ``streamapp resume``."""
+
+import contextlib
+import getpass
+import socket
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+import click
+from pydantic import TypeAdapter
+
+from streamapp.cli.options import config_option, json_option
+from streamapp.cli.shared import load_settings, print_json, run
+from streamapp.connections import pausing
+from streamapp.connections.control import Control
+from streamapp.connections.kafka import Kafka
+from streamapp.connections.layout import TopicLayout
+from streamapp.errors import StreamappError
+from streamapp.records import Pause, WorkerReport, as_text
+from streamapp.redaction import printable
+from streamapp.settings.bounds import in_words
+from streamapp.settings.plans import load_plan
+from streamapp.settings.types import Duration
+
+_MAX_REASON = 1000
+
+
+def _seconds(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        return TypeAdapter(Duration).validate_python(text)
+    raise click.BadParameter("expected a duration such as 30s or 2m", param_hint="--timeout")
+
+
+@click.command()
+@click.argument("pipeline")
+@click.option("--reason", default="", help="Recorded with the pause.")
+@click.option(
+    "--timeout", default="60s", metavar="DURATION", help="How long to wait. Default: 60s."
+)
+@json_option
+@config_option
+def pause(pipeline: str, reason: str, timeout: str, as_json: bool) -> None:
+    """Stop the handling of PIPELINE on all workers, until `streamapp resume`.
+
+    Returns once no live worker is in the handler. The pause outlasts restarts, and the bridge
+    goes on, so messages wait in Kafka.
+    """
+    seconds, order = _seconds(timeout), _order(True, reason)
+    settings = load_settings()
+    plan = load_plan(settings, pipeline)
+
+    async def work(kafka: Kafka) -> pausing.Answers:
+        await TopicLayout(plan, kafka).require()
+        return await pausing.pause(kafka, pipeline, order, seconds)
+
+    answers = run(settings, work)
+    if as_json:
+        workers = {state: list(map(_name, reports)) for state, reports in vars(answers).items()}
+        print_json({"pipeline": pipeline, "pause": order, "workers": workers})
+    if answers.lost:
+        silent = printable(_names(answers.lost))
+        click.echo(
+            f"Warning: {silent} fell silent and is taken for dead. If it is only frozen, it may "
+            "finish the batch in hand when it wakes.",
+            err=True,
+        )
+    problems = [
+        *([f"{_names(answers.finishing)} is still in the handler"] * bool(answers.finishing)),
+        *([f"{_names(answers.unanswered)} has not answered"] * bool(answers.unanswered)),
+    ]
+    if problems:
+        raise StreamappError(
+            f"the pause of {pipeline} is recorded, but after {seconds:g} s {' and '.join(problems)}"
+            ". Run this command again to wait longer, or stop that worker"
+        )
+    if not as_json:
+        count = len(answers.stopped)
+        state = f"Handling has stopped on {count} worker{'s' * (count != 1)}"
+        click.echo(f"Paused {pipeline}. {state if count else 'No worker is running it'}.")
+
+
+@click.command()
+@click.argument("pipeline")
+@click.option("--reason", default="", help="Recorded with the resumption.")
+@json_option
+@config_option
+def resume(pipeline: str, reason: str, as_json: bool) -> None:
+    """Let the workers handle PIPELINE again."""
+    order = _order(False, reason)
+    settings = load_settings()
+    plan = load_plan(settings, pipeline)
+
+    async def work(kafka: Kafka) -> Pause | None:
+        await TopicLayout(plan, kafka).require()
+        control, key = Control(kafka), pausing.key_of(pipeline)
+        last = (await control.read()).read(key, Pause)
+        if not (last and last.paused):
+            return None
+        await control.write(key, order)
+        return last
+
+    ended = run(settings, work)
+    if as_json:
+        print_json({"pipeline": pipeline, "ended": ended})
+    elif ended:
+        why = f": {ended.reason}" if ended.reason else "."
+        paused = f"It was paused by {ended.by} at {in_words(ended.at)}{why}"
+        click.echo(printable(f"Resumed {pipeline}. {paused}"))
+    else:
+        click.echo(f"{pipeline} is not paused.")
+
+
+def _order(paused: bool, reason: str) -> Pause:
+    if len(reason) > _MAX_REASON:
+        raise click.BadParameter(f"the limit is {_MAX_REASON:,} characters", param_hint="--reason")
+    user = "unknown"
+    with contextlib.suppress(KeyError, OSError):  # a container's user may have no name
+        user = getpass.getuser()
+    by = as_text(f"{user}@{socket.gethostname()}")
+    return Pause(paused=paused, by=by, at=datetime.now(UTC), reason=as_text(reason.strip()))
+
+
+def _name(report: WorkerReport) -> str:
+    return f"{report.host} ({report.address})"
+
+
+def _names(reports: Sequence[WorkerReport]) -> str:
+    return "worker " + ", ".join(map(_name, reports))

@@ -1,0 +1,126 @@
+"""Reads a range of the input topic again, and gives what was done before to the restore step.
+
+It runs beside the workers, writes nothing to Kafka and never calls the handler. So it can be
+interrupted and repeated at will.
+"""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from typing import TypeAlias
+
+from aiokafka import AIOKafkaConsumer, TopicPartition
+
+from streamapp.connections.kafka import Kafka
+from streamapp.connections.layout import TopicLayout
+from streamapp.connections.topics import read
+from streamapp.delivery.ports import Table
+from streamapp.delivery.reading import Item, read_records
+from streamapp.delivery.triage import triage
+from streamapp.records import Record
+from streamapp.replay.ranges import Bound, resolve
+from streamapp.replay.report import Report, Span
+from streamapp.replay.restoring import Restoring
+from streamapp.replay.stragglers import Stragglers
+from streamapp.settings.bounds import START
+from streamapp.settings.plans import Plan
+
+__all__ = ["Bound", "Replay", "Report"]
+
+OpenTable: TypeAlias = Callable[[int], contextlib.AbstractAsyncContextManager[Table]]
+"""Gives a partition's markers as they stand."""
+
+
+class Replay:
+    def __init__(
+        self,
+        plan: Plan,
+        start: Bound,
+        end: Bound | None = None,
+        *,
+        dry_run: bool = False,
+        republish: bool = False,
+        rate: float | None = None,
+    ) -> None:
+        self.report = Report(
+            pipeline=plan.name,
+            dry_run=dry_run,
+            since=start if isinstance(start, datetime) else None,
+            until=end if isinstance(end, datetime) else None,
+        )
+        self.stage = ""
+        """What it is doing, in words."""
+        self._plan = plan
+        self._bounds = start, end
+        self._restoring = Restoring(plan, self.report, rate, republish)
+        self._ranges: dict[int, range] = {}
+
+    async def prepare(self, kafka: Kafka) -> None:
+        """Fix the range, and look at the dependencies."""
+        layout = TopicLayout(self._plan, kafka)
+        await layout.require()
+        retention = layout.found[self._plan.topics.input].seconds("retention.ms")
+        async with kafka.consumer() as consumer:
+            self._ranges, warnings = await resolve(consumer, self._plan, *self._bounds, retention)
+        self.report.spans = [Span(n, it[0], it[-1]) for n, it in self._ranges.items() if it]
+        self.report.warnings += warnings
+        await self._restoring.prepare()
+
+    async def run(self, kafka: Kafka, open_table: OpenTable) -> None:
+        async with kafka.consumer() as consumer:
+            for partition, offsets in self._ranges.items():
+                await self._replay(consumer, partition, offsets, open_table)
+        self.report.complete = True
+
+    async def _replay(
+        self, consumer: AIOKafkaConsumer, partition: int, offsets: range, open_table: OpenTable
+    ) -> None:
+        report, topics = self.report, self._plan.topics
+        self.stage = f"reading the markers of partition {partition}"
+        async with open_table(partition) as table:
+            if report.since and report.since > START:
+                self.stage = f"looking for earlier arrivals in partition {partition}"
+                before = report.read
+                with contextlib.closing(Stragglers(consumer, topics, partition)) as stragglers:
+                    await stragglers.find(report.since, report.until, offsets)
+                    async for records in stragglers.records():
+                        await self._settle(records, table)
+                report.from_before += report.read - before
+                if stragglers.unfound:
+                    report.warnings.append(
+                        f"partition {partition}: {stragglers.unfound:,} messages were done or "
+                        "repeated in this range, but arrived before the input topic's retention"
+                    )
+            self.stage = f"reading partition {partition}"
+            async for records in read(consumer, {TopicPartition(topics.input, partition): offsets}):
+                await self._settle(records, table)
+                report.records += len(records)
+
+    async def _settle(self, records: Sequence[Record], table: Table) -> None:
+        items = read_records(self._plan.pipeline, records)
+        work = triage(items, table)
+        due = {item.done_key: item for item in work.done_before}
+        seen = {id(item) for group in work for item in group}
+        for item in items:
+            # Triage leaves a twin for the next round, but here no round changes the table.
+            if not (item.status or id(item) in seen) and triage([item], table).done_before:
+                item.status = None if due.setdefault(item.done_key, item) is item else "duplicate"
+            if due.get(item.done_key) is not item:
+                self._count(item)
+        if self.report.dry_run:
+            self.report.read += len(due)
+            self.report.would_check += len(due)
+        else:
+            await self._restoring.put_back([it for it in items if due.get(it.done_key) is it])
+
+    def _count(self, item: Item) -> None:
+        report = self.report
+        report.read += 1
+        if item.status == "duplicate":
+            report.duplicates += 1
+        elif item.status == "filtered":
+            report.filtered += 1
+        elif item.status == "replayed":
+            report.dead_or_waiting += 1
+        else:
+            report.not_yet_handled += 1
