@@ -3,9 +3,11 @@
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
+from streamapp.deadletters.indexer import Indexer
 from streamapp.delivery.lease import Released
 from streamapp.delivery.waiting import as_they_ripen
 from streamapp.runtime.application import Application
+from streamapp.runtime.duty import Duty
 from streamapp.runtime.station import Station
 from streamapp.runtime.tenure import Batch
 from tables.owned import OwnedTables
@@ -29,6 +31,9 @@ def add_agents(app: Application, station: Station) -> None:
 
     _add_agent(app, f"{plan.name}.input", [plan.topics.input], tables, fresh)
     _add_agent(app, f"{plan.name}.retries", plan.topics.retries, tables, retries)
+    if plan.settings.postgres:
+        # No grace: the index is transactional, and its next keeper goes on from where it stands.
+        station.add_duty(Duty(Indexer(plan, app.kafka).run, grace=0))
 
 
 def _add_agent(

@@ -66,7 +66,7 @@ class _Verdict(enum.Enum):
 DUPLICATE: Final = _Verdict.DUPLICATE
 """A handler returns this when the effect's own guard shows that the message is a repeat."""
 
-Result: TypeAlias = str | None | _Verdict
+Result: TypeAlias = str | _Verdict | None
 """What a handler returns. A short text, such as a ticket number, is kept for the restore step."""
 
 Status: TypeAlias = Literal["done", "duplicate", "filtered", "replayed", "retry", "dead"]

@@ -95,7 +95,8 @@ class Pipeline:
 
     def _register(self, step: str, function: _Step) -> _Step:
         name = getattr(function, "__qualname__", repr(function))
-        if not inspect.iscoroutinefunction(function):
+        is_async = inspect.iscoroutinefunction(function)
+        if not is_async:
             raise SetupError(f"pipeline {self.name}: {name} must be declared with `async def`")
         rivals = ("handler", "batch_handler") if step.endswith("handler") else (step,)
         if any(getattr(self._steps, rival) for rival in rivals):

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from streamapp.bridges.sources import bridge_for
 from streamapp.connections.kafka import Kafka
 from streamapp.connections.layout import TopicLayout
+from streamapp.deadletters.database import INDEX_OWNER, IndexDatabase
 from streamapp.delivery.health import ensure
 from streamapp.dependency import Dependency, Finding
 from streamapp.errors import DependencyDown, SetupError
@@ -31,25 +32,29 @@ class Line:
 
 async def inspect(plans: Sequence[Plan], kafka: Kafka, *, create: bool) -> list[Line]:
     """One server's trouble does not hide another's: each ends in a line, not an error."""
-    groups = await asyncio.gather(*(_pipeline(plan, kafka, create) for plan in plans))
+    needs = {plan.name: _needs(plan, kafka) for plan in plans}
+    if plans and plans[0].settings.postgres:
+        needs[INDEX_OWNER] = [IndexDatabase(plans[0].settings)]
+    groups = await asyncio.gather(*(_owner(*pair, create) for pair in needs.items()))
     return [line for group in groups for line in group]
 
 
-async def _pipeline(plan: Plan, kafka: Kafka, create: bool) -> list[Line]:
+def _needs(plan: Plan, kafka: Kafka) -> list[Dependency]:
     bridge = bridge_for(plan)
-    dependencies = [TopicLayout(plan, kafka), *([bridge] if bridge else []), *plan.pipeline.needs]
+    return [TopicLayout(plan, kafka), *([bridge] if bridge else []), *plan.pipeline.needs]
+
+
+async def _owner(name: str, dependencies: Sequence[Dependency], create: bool) -> list[Line]:
     lines: list[Line] = []
     for dependency in dependencies:
         try:
-            lines += await _dependency(plan.name, dependency, create)
+            lines += await _dependency(name, dependency, create)
         except SetupError as error:
-            lines.append(Line(plan.name, dependency.name, "wrong", explain(error)))
+            lines.append(Line(name, dependency.name, "wrong", explain(error)))
         except Exception as error:
             reason = error.reason if isinstance(error, DependencyDown) else explain(error)
             silent = isinstance(error, TimeoutError)
-            lines.append(
-                Line(plan.name, dependency.name, "down", "no answer" if silent else reason)
-            )
+            lines.append(Line(name, dependency.name, "down", "no answer" if silent else reason))
         finally:
             await dependency.close()
     return lines

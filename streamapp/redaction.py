@@ -7,6 +7,7 @@ _URL_LOGIN = re.compile(r"(?<=://)[^/\s]{1,1000}@")
 _URL_PASSWORD = re.compile(r"://(?:[^:/\s]*:)?([^/\s]+)@")
 _QUERY_SECRET = re.compile(r"([?&][\w-]{0,40}(?:password|token|secret|key)=)[^&\s'\"]+", re.I)
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_RAW_IN_JSON = re.compile("[\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 
 # Masking "guest" or "postgres" wherever it stands would garble messages, and give it away.
 _SHORTEST = 10
@@ -34,3 +35,8 @@ def explain(error: BaseException) -> str:
 def printable(text: str) -> str:
     """Control characters as escapes, so that a message's text cannot forge a line or a colour."""
     return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def printable_json(text: str) -> str:
+    """The same JSON value, with the control characters that JSON lets pass escaped too."""
+    return _RAW_IN_JSON.sub(lambda found: f"\\u{ord(found[0]):04x}", text)

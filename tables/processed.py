@@ -37,7 +37,7 @@ class ProcessedTable:
     async def put(self, markers: Mapping[bytes, bytes]) -> None:
         if markers:
             records = [(key, value, ()) for key, value in markers.items()]
-            offset = await self._kafka.write(*self._changelog, records)
+            offset = await self._kafka.write(self._changelog.topic, self.partition, records)
             self.store.write(markers.items(), Bookmark(offset, records[-1][0]))
 
     async def catch_up(self) -> None:

@@ -98,7 +98,7 @@ class Store:
         db = rocksdict.Rdict(str(self._path), options, access_type=access)
         # The changelog is the write-ahead log, and each write carries its own bookmark.
         writes = rocksdict.WriteOptions()
-        writes.disable_wal = True
+        writes.disable_wal = True  # type: ignore[assignment, method-assign]
         db.set_write_options(writes)
         return db
 

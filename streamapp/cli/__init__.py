@@ -21,6 +21,7 @@ COMMANDS = {
     "send": ("streamapp.cli.send", "Publish a file's messages to a pipeline's source."),
     "parse": ("agents.telegrams.commands", "Print each telegram in a file as JSON."),
     "status": ("streamapp.cli.status", "Show lag, waiting retries and dead letters."),
+    "dlq": ("streamapp.cli.dlq", "Inspect, redrive and discard dead letters."),
     "trace": ("streamapp.cli.trace", "Tell what has become of one message."),
     "pause": ("streamapp.cli.pause", "Stop a pipeline's handling on all workers."),
     "resume": ("streamapp.cli.pause", "Let a paused pipeline go on."),

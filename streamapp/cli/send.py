@@ -3,12 +3,14 @@
 import asyncio
 import io
 import json
+import re
 import time
 import uuid
 from collections.abc import Iterator, Sequence
 from typing import BinaryIO, cast
 
 import click
+import msgspec
 
 from streamapp.bridges.base import Inlet
 from streamapp.bridges.sources import bridge_for
@@ -21,6 +23,9 @@ from streamapp.settings.plans import Plan, load_plan
 
 MAX_DOCUMENT = 16 * 2**20
 """The largest line, or JSON value that spans lines."""
+_DECODER = json.JSONDecoder()
+_ITEMS = msgspec.json.Decoder(list[msgspec.Raw])
+_NOT_SPACE = re.compile(r"\S")
 _CHUNK_COUNT = 500
 _CHUNK_BYTES = 4 * 2**20
 
@@ -104,30 +109,23 @@ def json_bodies(file: BinaryIO) -> Iterator[bytes]:
     text.detach().detach()
 
 
-def _documents(text: str) -> Iterator[bytes]:
-    """Values that may span lines. From the first that is not JSON, each line is a message."""
+def _documents(text: str) -> list[bytes]:
+    """Values that may span lines, with a list standing for its items."""
     _encode(text)
-    decoder, position = json.JSONDecoder(), 0
-    in_list = False
-    while (position := _skip(text, position, " \t\n," if in_list else " \t\n")) < len(text):
-        if text[position] == ("]" if in_list else "["):
-            in_list, position = not in_list, position + 1
-            continue
+    bodies: list[bytes] = []
+    end = 0
+    while following := _NOT_SPACE.search(text, end):
+        start = following.start()
         try:
-            _, end = decoder.raw_decode(text, position)
+            value, end = _DECODER.raw_decode(text, start)
+            body = _encode(text[start:end])
+            bodies += map(bytes, _ITEMS.decode(body)) if isinstance(value, list) else [body]
         except (ValueError, RecursionError) as error:
-            if in_list or text[position : position + 2] == "{\n":
+            if text.startswith(("[", "{\n"), start):
                 raise StreamappError(f"the file is not valid JSON: {error}") from None
-            yield from (_encode(it.strip()) for it in text[position:].split("\n") if it.strip())
-            return
-        yield _encode(text[position:end])
-        position = end
-
-
-def _skip(text: str, position: int, characters: str) -> int:
-    while position < len(text) and text[position] in characters:
-        position += 1
-    return position
+            # A broken line among lines.
+            return bodies + [_encode(it.strip()) for it in text[start:].split("\n") if it.strip()]
+    return bodies
 
 
 def _encode(text: str) -> bytes:

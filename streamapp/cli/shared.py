@@ -13,7 +13,7 @@ from rich.text import Text
 
 from streamapp import logs
 from streamapp.connections.kafka import Kafka
-from streamapp.redaction import printable
+from streamapp.redaction import printable, printable_json
 from streamapp.settings.load import load
 from streamapp.settings.model import LogSettings, Settings
 
@@ -38,7 +38,7 @@ def run(settings: Settings, work: Callable[[Kafka], Awaitable[_T]]) -> _T:
 
 
 def print_json(value: object) -> None:
-    click.echo(msgspec.json.encode(value))
+    click.echo(printable_json(msgspec.json.encode(value).decode()).encode())
 
 
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

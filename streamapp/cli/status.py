@@ -1,10 +1,20 @@
 """``streamapp status``."""
 
+import asyncio
+
 import click
+import msgspec
 
 from streamapp.cli.options import config_option, json_option
 from streamapp.cli.shared import load_settings, print_json, print_table, run
-from streamapp.status import backlogs
+from streamapp.connections.kafka import Kafka
+from streamapp.deadletters import Counts, DeadLetters
+from streamapp.errors import StreamappError
+from streamapp.redaction import explain, printable
+from streamapp.settings.model import Settings
+from streamapp.status import Backlog, backlogs
+
+_INDEX_SECONDS = 8.0
 
 
 @click.command()
@@ -13,19 +23,44 @@ from streamapp.status import backlogs
 def status(as_json: bool) -> None:
     """Show each pipeline's lag, waiting retries and dead letters. Needs no worker."""
     settings = load_settings()
-    found = run(settings, lambda kafka: backlogs(kafka, list(settings.pipelines)))
+
+    async def look(kafka: Kafka) -> list[tuple[Backlog, Counts | None]]:
+        found = await backlogs(kafka, list(settings.pipelines))
+        counts = await _dead_letters(settings, kafka)
+        return [(backlog, counts.get(backlog.pipeline)) for backlog in found]
+
+    found = run(settings, look)
     if as_json:
-        return print_json(found)
-    return print_table(
-        ("Pipeline", "Received", "Lag", "Retries waiting", "State"),
+        return print_json([msgspec.to_builtins(it) | {"dead_letters": dead} for it, dead in found])
+    print_table(
+        ("Pipeline", "Received", "Lag", "Retries waiting", "Dead letters", "Redriving", "State"),
         [
             (
                 it.pipeline,
                 it.received,
                 it.lag,
                 it.retries_waiting,
+                dead.open if dead else "?",
+                dead.redriving if dead else "?",
                 f"paused by {it.pause.by}" if it.pause else "",
             )
-            for it in found
+            for it, dead in found
         ],
     )
+    if any(dead and dead.open for _, dead in found):
+        click.echo("\nSee their causes: streamapp dlq list --groups", err=True)
+    return None
+
+
+async def _dead_letters(settings: Settings, kafka: Kafka) -> dict[str, Counts]:
+    """Empty if the index cannot say: the other figures matter most when PostgreSQL is down."""
+    try:
+        async with DeadLetters(settings, kafka) as letters, asyncio.timeout(_INDEX_SECONDS):
+            await letters.refresh()
+            return await letters.counts()
+    except TimeoutError:
+        reason = "the index is slow or far behind; `streamapp dlq list` waits for it"
+    except StreamappError as error:
+        reason = explain(error)
+    click.echo(f"Dead letters are not counted: {printable(reason)}", err=True)
+    return {}

@@ -3,12 +3,13 @@
 import asyncio
 import contextlib
 from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 from aiokafka.admin import AIOKafkaAdminClient
-from aiokafka.errors import KafkaError
+from aiokafka.errors import KafkaError, UnknownTopicOrPartitionError
+from aiokafka.protocol.metadata import MetadataRequest
 
 from streamapp.dependency import Dependency
 from streamapp.errors import DependencyDown
@@ -69,6 +70,19 @@ class Kafka(Dependency):
         async with self._producing() as producer, asyncio.timeout(TIMEOUT):
             if not await producer.client.force_metadata_update():
                 raise ConnectionError("no broker answers")
+
+    async def absent(self, topics: Iterable[str]) -> set[str]:
+        """Those of the topics that the cluster says it does not have."""
+        request = MetadataRequest(list(topics), allow_auto_topic_creation=False)
+        async with self._producing() as producer, asyncio.timeout(TIMEOUT):
+            client = producer.client
+            brokers = [broker.nodeId for broker in client.cluster.brokers()]
+            for broker in brokers:
+                with contextlib.suppress(KafkaError):  # the others can answer as well
+                    response = await client.send(broker, request)
+                    unknown = UnknownTopicOrPartitionError.errno
+                    return {name for code, name, *_ in response.topics if code == unknown}
+            raise ConnectionError("no broker answers")
 
     @contextlib.asynccontextmanager
     async def consumer(

@@ -1,6 +1,7 @@
 """A pipeline's Kafka topics as a dependency: what they must be, and what they are."""
 
 import asyncio
+import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -23,6 +24,7 @@ from streamapp.settings.plans import Plan
 
 _DAY = 86400.0
 _BATCH_OVERHEAD = 1000
+_SETTLING = 5.0
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,8 @@ class TopicLayout(Dependency):
         self._plan = plan
         self._topics = plan.topics
         self._kafka = kafka
+        self._complete = False
+        self._absent_since: float | None = None
         self._wanted = {topic.name: topic for topic in _wanted(plan)}
         self._layout = Layout(
             partitions=plan.settings.kafka.partitions,
@@ -58,9 +62,24 @@ class TopicLayout(Dependency):
         return self.found[self._topics.changelog].seconds("retention.ms")
 
     async def check(self) -> None:
+        self._complete = True
         await self._kafka.check()
+        absent = await self._kafka.absent(self._wanted)
+        if not absent:
+            self._absent_since = None
+            return
+        # A broker that has just started, or just heard of a topic, may not know it yet.
+        self._absent_since = self._absent_since or time.monotonic()
+        if time.monotonic() - self._absent_since < _SETTLING:
+            raise DependencyDown("kafka", f"the topic {min(absent)} is missing")
+        raise SetupError(
+            f"the Kafka topic {min(absent)} has been deleted, with whatever it held. "
+            "Start the worker again to create it afresh"
+        )
 
     async def survey(self) -> list[Finding]:
+        if self._complete:
+            return []  # nothing is created behind a running consumer: its offsets would not fit
         replicas = await self._describe()
         missing = [topic for name, topic in self._wanted.items() if name not in self.found]
         create = partial(self._create, missing, replicas)

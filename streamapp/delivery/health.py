@@ -6,7 +6,6 @@ import logging
 import time
 from collections.abc import Sequence
 
-from streamapp import metrics
 from streamapp.dependency import Dependency, Finding
 from streamapp.errors import DependencyDown, SetupError
 from streamapp.redaction import explain
@@ -53,15 +52,17 @@ class Watch:
         self.provisioned = asyncio.Event()
         self._pipeline = pipeline
         self._timeout = timeout
+        self._fatal: SetupError | None = None
         self._changed = asyncio.Event()
         self._checking: asyncio.Task[None] | None = None
-        self._up = metrics.DEPENDENCY_UP.labels(pipeline, dependency.name)
 
     async def run(self) -> None:
-        """Watch for ever. Raises `SetupError` if the first provisioning needs a person."""
+        """Watch for ever. Raises the `SetupError` of a check or of the first provisioning."""
         while True:
             if not self.problem or await self._provision():
                 await self.refresh()
+            if self._fatal:
+                raise self._fatal
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_INTERVAL_DOWN if self.problem else _INTERVAL_UP):
                     await self._changed.wait()
@@ -105,6 +106,7 @@ class Watch:
         except TimeoutError:
             self._note(f"no answer within {self._timeout:g} s")
         except Exception as error:
+            self._fatal = error if isinstance(error, SetupError) else self._fatal
             self._note(_reason(error))
         else:
             self.latency = time.monotonic() - started
@@ -114,7 +116,6 @@ class Watch:
         before, self.problem = self.problem, problem
         starting = not self.checked.is_set()
         self.checked.set()
-        self._up.set(problem is None)
         if problem and (starting or not before):
             log.warning("%s is down for %s: %s", self.dependency.name, self._pipeline, problem)
         elif before and not (problem or starting):

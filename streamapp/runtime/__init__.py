@@ -1,1 +1,1 @@
-"""The only code that touches Faust's private parts. The pinned versions keep them where they are."""
+"""The only code that touches Faust's private parts. Pinned versions keep them in place."""

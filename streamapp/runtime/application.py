@@ -47,6 +47,8 @@ class _NoTables(TableManager):
 
 
 class _Web(Web):
+    app: "Application"
+
     async def start_server(self) -> None:
         """Take the next port if ours is in use, so that a second worker on a host just works."""
         conf = self.app.conf
@@ -67,7 +69,7 @@ class _Web(Web):
         raise SetupError(f"cannot listen on {conf.web_bind}: {reason}. Change monitoring.addr")
 
 
-class Application(faust.App):  # type: ignore[misc]
+class Application(faust.App):
     BootStrategy = _Boot
 
     def __init__(self, settings: Settings) -> None:
@@ -83,7 +85,8 @@ class Application(faust.App):  # type: ignore[misc]
         self.before_joining: list[Callable[[], Awaitable[object]]] = []
         self.before_leaving: list[Job] = []
         self.after_leaving: list[Job] = []
-        self.blocking_limit = 35.0
+        self.blocking_limit = settings.kafka.session_timeout
+        """How long the event loop may be blocked before the process gives up."""
         self._status = 0
         self._stop = asyncio.Event()
         super().__init__(
@@ -119,8 +122,8 @@ class Application(faust.App):  # type: ignore[misc]
 
     @property
     def pages(self) -> web.Application:
-        pages: web.Application = self.web.web_app
-        return pages
+        assert isinstance(self.web, _Web)
+        return self.web.web_app
 
     @property
     def grace(self) -> float:
@@ -169,12 +172,14 @@ class Application(faust.App):  # type: ignore[misc]
             await ready()
         await self.batches.run()
 
-    def _launch(self, job: Job) -> asyncio.Task[object]:
-        task = asyncio.create_task(job())
-        task.add_done_callback(
-            lambda done: done.cancelled() or ((error := done.exception()) and self.fail(error))
-        )
-        return task
+    def _launch(self, job: Job) -> asyncio.Task[None]:
+        async def run() -> None:
+            try:
+                await job()
+            except Exception as error:
+                self.fail(error)
+
+        return asyncio.create_task(run())
 
     def _new_consumer(self) -> Any:
         return self.batches

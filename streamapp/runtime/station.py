@@ -87,6 +87,12 @@ class Station:
     def _watch(self, dependency: Dependency) -> Watch:
         watch = Watch(dependency, self.plan.name, self.plan.settings.monitoring.health_timeout)
         self.watches.append(watch)
+        # The bridge and a handler may each have a connection to one server.
+        metrics.DEPENDENCY_UP.labels(self.plan.name, dependency.name).set_function(
+            lambda: (
+                not any(it.problem for it in self.watches if it.dependency.name == dependency.name)
+            )
+        )
         self._app.jobs.append(watch.run)
         self._app.after_leaving.append(dependency.close)
         return watch

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from typing import Any
 
 import faust
-from faust.types import TP, EventT, Message, StreamT
+from faust.types import TP, Message
 
 from streamapp.runtime.tenure import Batch
 
 
-class MessageMonitor(faust.Monitor):  # type: ignore[misc]
+class MessageMonitor(faust.Monitor):
     def __init__(self, app: Any) -> None:
         super().__init__(loop=app.loop, beacon=app.beacon)
         self._app = app
@@ -22,7 +22,7 @@ class MessageMonitor(faust.Monitor):  # type: ignore[misc]
         self.tp_read_offsets[tp] = offset
         message.time_in = self.time()
 
-    def on_stream_event_in(self, tp: TP, offset: int, stream: StreamT, event: EventT) -> None:
+    def on_stream_event_in(self, tp: TP, offset: int, stream: Any, event: Any) -> None:
         count = _count(event.message)
         self.events_total += count
         self.events_active += count

@@ -12,7 +12,9 @@ from streamapp import logs
 from streamapp.runtime import watchdog
 
 
-class Worker(faust.Worker):  # type: ignore[misc]
+class Worker(faust.Worker):
+    app: Any
+
     def __init__(self, app: Any, *services: Any, **options: Any) -> None:
         super().__init__(app, *services, **options)
         self.spinner = None

@@ -103,7 +103,7 @@ def _import(name: str, module: Any) -> ModuleType:
     except Exception as error:
         raise SetupError(
             f"pipelines.{name}.module: cannot import {module}: {_locate(error)}. It must be "
-            "installed beside streamapp, on PYTHONPATH or in the working directory, and load cleanly"
+            "installed, on PYTHONPATH or in the working directory, and load without an error"
         ) from None
 
 

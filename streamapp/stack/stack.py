@@ -7,6 +7,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
+import psutil
+
 from streamapp.errors import SetupError
 from streamapp.stack import ports, processes
 from streamapp.stack.locks import locked
@@ -104,13 +106,20 @@ class Stack:
 
     def down(self) -> None:
         """Stop every server. Data and ports are kept for the next ``up``."""
+        self._end_clients(patience=STOP_TIMEOUT)
         self.stop(*self.names)
 
     def discard(self) -> None:
         """Kill every server and delete its data, some of which may lie outside the directory."""
+        self._end_clients(patience=0)
         self.kill(*self.names)
         for name in self.names:
             self.wipe(name)
+
+    def adopt(self, pid: int) -> None:
+        """End this process too, ahead of the servers, when the stack goes down."""
+        with self._state.edit() as state:
+            state.clients.append(processes.Process.of(psutil.Process(pid)))
 
     def start(self, *names: str) -> None:
         self.up(names)
@@ -205,6 +214,13 @@ class Stack:
                 if time.monotonic() > deadline:
                     raise _failure(server, f"did not serve within {START_TIMEOUT:.0f} s")
             time.sleep(0.05)
+
+    def _end_clients(self, *, patience: float) -> None:
+        clients = self._state.read().clients
+        for client in clients:
+            client.send(signal.SIGTERM)
+        processes.wait_for_exit(clients, patience)
+        processes.kill(clients)
 
     def _end(self, servers: Sequence[Server], *, patience: float) -> None:
         recorded = self._state.read().processes

@@ -20,6 +20,7 @@ class State(msgspec.Struct):
     tokens: dict[str, str] = {}
     configuration: dict[str, str] = {}
     processes: dict[str, list[Process]] = {}
+    clients: list[Process] = []
 
 
 class _Header(msgspec.Struct):

@@ -74,7 +74,7 @@ class Probes:
         """Only what a restart would cure: never an outage, a waiting retry or a recovery."""
         for station in self._stations:
             if station.delivery.caller.stuck:
-                yield f"every call of the {station.plan.name} handler hangs and ignores cancellation"
+                yield f"all calls of the {station.plan.name} handler hang and ignore cancellation"
         kafka = [watch for watch in self._watches if watch.dependency.name == "kafka"]
         up_for = min(0.0 if watch.problem else time.monotonic() - watch.since for watch in kafka)
         if min(self._app.batches.idle_for, up_for) > STALL_SECONDS:

@@ -59,7 +59,7 @@ class Site:
     async def __aexit__(self, *exception):
         for worker in self.workers:
             await worker.kill()
-            print(f"--- {worker.url}\n{worker.log[-8000:]}")  # pytest shows it on a failure
+            print(f"--- {worker.url}\n{worker.log[-4000:]}")  # pytest shows it on a failure
         await _query(self.stack.postgres_url, f"DROP DATABASE IF EXISTS {self.name} WITH (FORCE)")
         async with Kafka(KafkaSettings(brokers=self.stack.kafka_brokers)).admin() as admin:
             if topics := [it for it in await admin.list_topics() if it.startswith(self.name)]:

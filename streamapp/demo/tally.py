@@ -1,0 +1,79 @@
+"""Counts what became of the demo's messages, from the database and the topics alone."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import msgspec
+from aiokafka import TopicPartition
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from streamapp import Postgres
+from streamapp.connections.kafka import Kafka
+from streamapp.connections.topics import extents, read
+from streamapp.delivery.reading import read_records
+from streamapp.records import DeadLetter, Record, read_done
+from streamapp.settings.plans import Plan
+
+_EFFECTS = {
+    "telegrams": "SELECT count(*) FROM aviation.telegrams",
+    "alarms": "SELECT (SELECT count(marker) FROM desk_tickets) + count(*) FROM desk_comments",
+}
+
+
+@dataclass(frozen=True)
+class Tally:
+    pipeline: str
+    sent: int
+    stored: int
+    duplicates: int
+    filtered: int
+    dead_letters: int
+
+    @property
+    def lost(self) -> int:
+        """Negative if something was done twice."""
+        return self.sent - self.stored - self.duplicates - self.filtered - self.dead_letters
+
+
+async def tally(plan: Plan, sent: int, kafka: Kafka, database: Postgres) -> Tally:
+    topics, partitions = plan.topics, plan.settings.kafka.partitions
+    entries = await _records(kafka, topics.dead_letters, 1)
+    dead = {msgspec.json.decode(it.value or b"", type=DeadLetter).origin for it in entries}
+    markers = {it.key: it.value for it in await _records(kafka, topics.changelog, partitions)}
+    # By origin, since a killed bridge may have written one message twice.
+    duplicates, filtered = set(), set()
+    for item in read_records(plan.pipeline, await _records(kafka, topics.input, partitions)):
+        origin = item.envelope.origin
+        if item.status == "filtered":
+            filtered.add(origin)
+        elif (marker := markers.get(item.done_key)) and read_done(marker).origin != origin:
+            duplicates.add(origin)
+    stored = await database.fetchval(_EFFECTS[plan.name])
+    return Tally(plan.name, sent, stored, len(duplicates), len(filtered), len(dead))
+
+
+async def _records(kafka: Kafka, topic: str, partitions: int) -> list[Record]:
+    async with kafka.consumer() as consumer:
+        held = await extents(consumer, [TopicPartition(topic, n) for n in range(partitions)])
+        return [record async for batch in read(consumer, held) for record in batch]
+
+
+def print_tallies(console: Console, tallies: Sequence[Tally]) -> bool:
+    """Return whether they add up."""
+    table = Table("Pipeline", box=box.SIMPLE_HEAD)
+    for heading in ("Sent", "Stored", "Duplicates", "Filtered", "Dead letters", "Lost"):
+        table.add_column(heading, justify="right")
+    for it in tallies:
+        counts = (it.sent, it.stored, it.duplicates, it.filtered, it.dead_letters, it.lost)
+        table.add_row(it.pipeline, *(f"{count:,}" for count in counts))
+    console.print("\n[bold]Counted from the database and the topics[/]")
+    console.print(table, soft_wrap=False)
+    adds_up = not any(it.lost for it in tallies)
+    console.print(
+        "[green]Nothing was lost, and nothing was done twice.[/]"
+        if adds_up
+        else "[red]The counts do not add up. A negative loss means that work was done twice.[/]"
+    )
+    return adds_up

@@ -1,0 +1,36 @@
+"""A settings file for a local stack, with both pipelines."""
+
+from pathlib import Path
+
+import tomli_w
+
+from streamapp.stack.stack import Stack
+
+
+def write_settings(stack: Stack) -> Path:
+    """Keep a file that is there already, since a person may have edited it. Ports do not change."""
+    path = stack.directory / "streamapp.toml"
+    if not path.exists():
+        path.touch(mode=0o600)
+        path.write_text(tomli_w.dumps(_settings(stack)), encoding="utf-8")
+    return path
+
+
+def _settings(stack: Stack) -> dict[str, object]:
+    return {
+        "kafka": {"brokers": stack.kafka_brokers, "prefix": "streamapp"},
+        "worker": {"data_dir": str(stack.directory / "workers")},
+        "postgres": {"url": stack.postgres_url},
+        "nats": {"url": stack.nats_url, "mode": "jetstream"},
+        "rabbitmq": {"url": stack.rabbitmq_url},
+        "dlq": {"enabled": True, "subject": "caatsm.dlq"},
+        "monitoring": {"addr": f"127.0.0.1:{stack.port('monitoring')}"},
+        "pipelines": {
+            "telegrams": {"subject": "telegram.serial", "publish_subject": "telegram.json"},
+            "alarms": {
+                "exchange": "dashboard.notifications",
+                "queue": "streamapp.alarms",
+                "dashboard": {"create": True},
+            },
+        },
+    }

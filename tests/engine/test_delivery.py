@@ -1,0 +1,295 @@
+"""The delivery code's decisions, through the same harness that a team would use."""
+
+import asyncio
+import logging
+import sys
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from streamapp import DUPLICATE, DependencyDown, PermanentError, Pipeline, TransientError
+from streamapp.records import MAX_HISTORY, MAX_RECORD, encode
+from streamapp.testing import Harness
+
+
+def harness_for(work, *, batch=False, settings={}, **options):  # noqa: B006
+    options.setdefault("identity", lambda m: (m.json["id"], m.json.get("at", "noon")))
+    pipeline = Pipeline("orders", **options)
+    (pipeline.batch_handler if batch else pipeline.handler)(work)
+    return Harness(pipeline, **settings)
+
+
+async def succeed(message):
+    pass
+
+
+async def fail(message):
+    raise ValueError("no luck")
+
+
+async def test_a_repeat_is_a_duplicate_within_a_batch_and_across_batches():
+    harness = harness_for(succeed)
+    assert await harness.send({"id": 1}, {"id": 1}, {"id": 2}) == ["done", "done", "duplicate"]
+    assert await harness.send({"id": 1}, {"id": 1, "at": "dusk"}) == ["duplicate", "done"]
+
+
+@pytest.mark.parametrize("empty", ["", None])
+async def test_with_an_empty_part_only_our_own_redeliveries_count_once(empty):
+    harness = harness_for(succeed)
+    assert await harness.send({"id": 1, "at": empty}, {"id": 1, "at": empty}) == ["done", "done"]
+    assert await harness.replay() == ["replayed", "replayed"]
+
+
+async def test_zero_is_not_an_empty_part():
+    assert await harness_for(succeed).send({"id": 0}, {"id": 0}) == ["done", "duplicate"]
+
+
+async def test_parts_of_an_identity_cannot_run_together():
+    harness = harness_for(succeed)
+    assert await harness.send({"id": "a,b", "at": "c"}, {"id": "a", "at": "b,c"}) == ["done"] * 2
+
+
+async def test_a_filtered_message_does_not_make_a_later_one_a_duplicate():
+    harness = harness_for(succeed, accept=lambda m: m.json["ripe"])
+    assert await harness.send({"id": 1, "ripe": False}) == ["filtered"]
+    assert await harness.send({"id": 1, "ripe": True}) == ["done"]
+
+
+async def test_the_twin_of_a_failed_message_gets_its_own_chance():
+    async def work(message):
+        if message.json["broken"]:
+            raise PermanentError("broken")
+
+    harness = harness_for(work)
+    assert await harness.send({"id": 1, "broken": True}, {"id": 1, "broken": False}) == [
+        "dead",
+        "done",
+    ]
+
+
+async def test_other_content_under_one_identity_reaches_the_handler():
+    harness = harness_for(succeed, fingerprint=lambda m: m.json["text"].encode())
+    bodies = [{"id": 1, "text": text} for text in "aba"]
+    assert await harness.send(*bodies) == ["done", "done", "duplicate"]
+
+
+@pytest.mark.parametrize(
+    ("retry", "delays"),
+    [
+        ({}, [1, 2, 4, 8, 16]),
+        ({"backoff": ["5s", "30s", "2m"], "max_deliver": 5}, [5, 30, 120, 120]),
+        ({"base": "10s", "max_delay": "25s", "max_deliver": 4}, [10, 20, 25]),
+        ({"max_deliver": 1}, []),
+    ],
+)
+async def test_retries_follow_the_schedule_and_end_in_a_dead_letter(retry, delays):
+    harness = harness_for(fail, settings={"retry": retry})
+    assert await harness.send({"id": 1}) == ["retry"] * len(delays) + ["dead"]
+    assert harness.delays == delays
+    (entry,) = harness.dead_letters
+    assert (entry.kind, entry.error, entry.deliveries) == ("exhausted", "no luck", len(delays) + 1)
+    assert [it.attempt for it in entry.attempts] == list(range(1, len(delays) + 2))
+
+
+async def test_retry_after_lengthens_a_delay_and_never_shortens_it():
+    async def work(message):
+        raise TransientError("later", retry_after=3)
+
+    harness = harness_for(work, settings={"retry": {"max_deliver": 4}})
+    await harness.send({"id": 1})
+    assert harness.delays == [3, 3, 4]
+
+
+async def test_a_long_history_and_a_huge_error_stay_capped():
+    async def work(message):
+        raise ValueError("x" * 10**6)
+
+    harness = harness_for(work, settings={"retry": {"max_deliver": 100}})
+    await harness.send({"id": 1})
+    (entry,) = harness.dead_letters
+    assert [it.attempt for it in entry.attempts] == [1, *range(102 - MAX_HISTORY, 101)]
+    assert len(encode(entry)) < 15_000
+
+
+async def test_only_a_batchs_offenders_pay():
+    async def work(messages):
+        for message in messages:
+            if message.json["id"] == 13:
+                raise PermanentError("unlucky")
+            if message.json["id"] == 70 and message.attempt == 1:
+                raise ValueError("once")
+
+    harness = harness_for(work, batch=True)
+    statuses = await harness.send(*({"id": n} for n in range(100)))
+    assert (statuses.count("done"), statuses.count("retry"), statuses.count("dead")) == (99, 1, 1)
+    assert [it.message.json["id"] for it in harness.outcomes if it.message.attempt > 1] == [70]
+
+
+async def test_a_batch_handler_reports_an_outcome_for_each():
+    async def work(messages):
+        return ["T-1", DUPLICATE, PermanentError("taken", kind="conflict")]
+
+    harness = harness_for(work, batch=True)
+    assert await harness.send({"id": 1}, {"id": 2}, {"id": 3}) == ["done", "duplicate", "dead"]
+    assert harness.dead_letters[0].kind == "conflict"
+
+
+async def test_a_batch_handler_that_miscounts_marks_nothing_done():
+    async def work(messages):
+        return []
+
+    harness = harness_for(work, batch=True, settings={"retry": {"max_deliver": 1}})
+    assert await harness.send({"id": 1}, {"id": 2}) == ["dead", "dead"]
+    assert "returned 0 results for 1 messages" in harness.dead_letters[0].error
+
+
+async def test_a_short_outage_spends_no_attempt():
+    outages = iter([True, True])
+
+    async def work(message):
+        if next(outages, False):
+            raise DependencyDown("billing", "refused")
+
+    assert await harness_for(work).send({"id": 1}) == ["done"]
+
+
+@pytest.mark.parametrize("batch", [False, True])
+async def test_a_hold_does_not_shelter_the_message_that_causes_it(batch):
+    async def work(given):
+        if any(message.json["id"] == 2 for message in (given if batch else [given])):
+            raise DependencyDown("billing", "it fell over")
+
+    harness = harness_for(work, batch=batch, settings={"retry": {"max_deliver": 2}})
+    await harness.send({"id": 1}, {"id": 2}, {"id": 3})
+    assert sorted((it.message.json["id"], it.status) for it in harness.outcomes) == [
+        (1, "done"),
+        (2, "dead"),
+        (2, "retry"),
+        (3, "done"),
+    ]
+
+
+async def test_without_holds_an_outage_spends_attempts_at_once():
+    calls = []
+
+    async def work(message):
+        calls.append(message.attempt)
+        raise DependencyDown("billing", "refused")
+
+    await harness_for(work, settings={"hold_on_outage": False}).send({"id": 1})
+    assert calls == [1, 2, 3, 4, 5, 6]
+
+
+async def test_ten_failures_in_a_row_start_the_sleeps_and_a_success_ends_them(caplog):
+    async def work(message):
+        if message.json["id"] != "good":
+            raise ValueError("no luck")
+
+    def sleeps():
+        return [it.args[1:] for it in caplog.records if "in a row" in it.msg]
+
+    harness = harness_for(work, settings={"retry": {"max_deliver": 1}})
+    await harness.send(*({"id": n} for n in range(9)))
+    assert sleeps() == []
+    await harness.send({"id": 9})
+    await harness.send(*({"id": n} for n in range(10, 80)))
+    await harness.send({"id": "good"})
+    await harness.send({"id": 80})
+    assert sleeps() == [(10, 1.0), (80, 5.0)]
+
+
+@pytest.mark.parametrize("ending", [sys.exit, lambda: asyncio.current_task().cancel()])
+async def test_a_handler_cannot_end_the_worker_or_its_agent(ending):
+    async def work(message):
+        ending()
+        await asyncio.sleep(0)
+
+    harness = harness_for(work, settings={"retry": {"max_deliver": 2}})
+    assert await harness.send({"id": 1}) == ["retry", "dead"]
+
+
+async def test_a_handler_that_hangs_times_out():
+    async def work(message):
+        await asyncio.sleep(3600 * message.json["id"])
+
+    harness = harness_for(work, settings={"timeout": "50ms", "retry": {"max_deliver": 2}})
+    assert await harness.send({"id": 1}, {"id": 0}) == ["retry", "done", "dead"]
+    assert harness.dead_letters[0].error == "the handler took more than 0.05s"
+
+
+async def test_one_key_runs_in_order_and_others_beside_it_up_to_the_limit():
+    running, most, order = set(), 0, []
+
+    async def work(message):
+        nonlocal most
+        assert message.json["key"] not in running
+        running.add(message.json["key"])
+        most = max(most, len(running))
+        await asyncio.sleep(0.001)
+        running.remove(message.json["key"])
+        order.append(message.json["id"])
+
+    harness = harness_for(work, order_key=lambda m: m.json["key"], settings={"concurrency": 3})
+    assert await harness.send(*({"id": n, "key": f"k{n % 5}"} for n in range(40))) == ["done"] * 40
+    assert most == 3
+    assert [n for n in order if n % 5 == 2] == list(range(2, 40, 5))
+
+
+async def test_a_replay_restores_and_reopens_nothing():
+    handled, restored = [], []
+    pipeline = Pipeline("orders", identity=lambda m: m.json["id"])
+
+    @pipeline.handler
+    async def work(message):
+        handled.append(message.json)
+        if message.json.get("bad"):
+            raise PermanentError("bad")
+        return f"T-{message.json['id']}"
+
+    @pipeline.restore
+    async def restore(messages):
+        restored.extend((message.json, message.result) for message in messages)
+
+    harness = Harness(pipeline)
+    await harness.send({"id": 1}, {"id": 1}, {"id": 2, "bad": True}, {"id": 3, "bad": True}, "junk")
+    edited = next(entry for entry in harness.dead_letters if entry.identity == ["2"])
+    assert await harness.redrive(edited, body={"id": 2, "mended": True}) == ["done"]
+    handled.clear()
+
+    assert sorted(await harness.replay()) == ["duplicate"] + ["replayed"] * 5
+    assert restored == [({"id": 1}, "T-1"), ({"id": 2, "mended": True}, "T-2")]
+    assert (handled, len(harness.dead_letters)) == ([], 3)
+
+
+async def test_a_redrive_sent_twice_runs_once():
+    harness = harness_for(fail, settings={"retry": {"max_deliver": 1}})
+    await harness.send({"id": 1})
+    first = harness.dead_letters[0]
+    assert await harness.redrive(first) == ["dead"]
+    assert await harness.redrive(first) == ["replayed"]
+    assert harness.dead_letters[1].repairs == first.id != harness.dead_letters[1].id
+
+
+async def test_secrets_stay_out_of_dead_letters(caplog):
+    async def work(message):
+        raise PermanentError("cannot reach https://ann:hunter2@billing/pay?api_key=sesame")
+
+    harness = harness_for(work)
+    with caplog.at_level(logging.DEBUG):
+        await harness.send({"id": 1}, headers={"Authorization": "Bearer xyzzy", "Author": "Ann"})
+    everything = encode(harness.dead_letters).decode() + caplog.text
+    assert not any(secret in everything for secret in ("hunter2", "sesame", "xyzzy"))
+    assert harness.dead_letters[0].headers["Author"] == "Ann"
+
+
+@settings(max_examples=60, derandomize=True, deadline=None, database=None)
+@given(st.lists(st.binary(max_size=40) | st.sampled_from([b'{"id": 1}', b"[]", b"\0" * 400_000])))
+def test_every_body_ends_once_and_a_dead_letter_keeps_its_bytes(bodies):
+    harness = harness_for(succeed)
+    statuses = asyncio.run(harness.send(*bodies))
+    assert len(statuses) == len(bodies)
+    unreadable = [body for body in bodies if body != b'{"id": 1}']
+    for entry, body in zip(harness.dead_letters, unreadable, strict=True):
+        assert entry.overflow.size == len(body) if entry.overflow else entry.exact_body() == body
+        assert len(encode(entry)) <= MAX_RECORD

@@ -1,0 +1,96 @@
+"""Small parts whose behaviour is fixed for good, or easy to get subtly wrong."""
+
+import subprocess
+import sys
+import time
+from collections import Counter
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import streamapp
+from streamapp import Message, records
+from streamapp.bridges.base import partition_for
+from streamapp.runtime.assignor import share_out
+from streamapp.settings.schedule import Schedule
+from tables.store import Bookmark, Store
+from tests.support.waiting import eventually
+
+quick = settings(max_examples=200, derandomize=True, deadline=None, database=None)
+
+
+def test_importing_streamapp_loads_neither_faust_nor_settings():
+    code = "import sys, streamapp; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
+    assert "streamapp.pipeline" in loaded.split()
+    assert not {"faust", "pydantic", "aiokafka", "streamapp.settings"} & set(loaded.split())
+
+
+def test_every_public_name_exists():
+    assert all(getattr(streamapp, name) is not None for name in streamapp.__all__)
+
+
+def test_stored_keys_and_ids_never_change():
+    assert records.done_key(("TMQ1", "é"), "o", b"\x01") == '["TMQ1","é"]01'.encode()
+    assert records.done_key((), "js:S:1:2") == b'"js:S:1:2"'
+    assert records.progress_key("js:S:1:2") == b"@js:S:1:2"
+    assert records.dead_letter_id("orders", "js:S:1:2", 3) == "3b3453a05b26da203a64-3"
+    assert (
+        Message("orders", b"", "o", 0, identity=("1", "a")).idempotency_key
+        == "002f38d2abe51ce76a3d6d98ba6bd10d"
+    )
+    assert partition_for(b"CCA1532", 256) == 174
+
+
+def test_version_1_records_open_even_with_fields_from_a_later_release():
+    header = b'{"v":1,"origin":"o","received":1.5,"attempt":2,"due":3.0,"later":true}'
+    envelope = records.read_envelope(SimpleNamespace(headers=[("streamapp", header)]))
+    assert envelope == records.Envelope(1, "o", 1.5, attempt=2, due=3.0)
+    assert records.read_done(b'[1,"o",0,"T-1","later"]') == records.Done(1, "o", 0, "T-1")
+    assert records.read_progress(b"[1,0,2]") == records.Progress(1, 0, 2)
+
+
+def test_an_envelope_of_a_later_version_is_not_guessed_at():
+    header = b'{"v":2,"origin":"o","received":1.5}'
+    with pytest.raises(ValueError, match="its version is 2"):
+        records.read_envelope(SimpleNamespace(headers=[("streamapp", header)]))
+
+
+@quick
+@given(
+    st.integers(1, 12), st.lists(st.lists(st.integers(0, 12), unique=True), min_size=1, max_size=6)
+)
+def test_partitions_are_shared_evenly_and_partition_0_stays_put(count, claimed):
+    claims = {f"m{n}": claim for n, claim in enumerate(claimed)}
+    shares = share_out(count, claims, Counter())
+    assert sorted(it for share in shares.values() for it in share) == list(range(count))
+    sizes = [len(share) for share in shares.values()]
+    assert max(sizes) - min(sizes) <= 1
+    if owner := next((member for member, claim in claims.items() if 0 in claim), None):
+        assert 0 in shares[owner]
+
+
+@quick
+@given(st.lists(st.floats(0.01, 1e5), min_size=1, max_size=12), st.floats(0, 1e7))
+def test_a_wait_goes_to_a_topic_that_does_not_overshoot_it(delays, wait):
+    schedule = Schedule(tuple(delays), 20)
+    assert len(schedule.stays) == records.RETRY_TOPICS
+    assert schedule.stays[schedule.topic_for(wait)] <= max(wait, min(delays))
+
+
+async def test_markers_expire_on_disk(tmp_path):
+    store = Store(tmp_path / "store", lifetime=1)
+    store.write([(b"old", b"marker")], Bookmark(0, b"old"))
+    written = time.time()
+
+    def gone():
+        store.write([(b"new", b"marker")], Bookmark(1, b"new"))
+        store.sweep()
+        return store.get([b"old"]) == [None]
+
+    await eventually(gone)
+    assert time.time() - written >= 1
+    assert store.get([b"new"]) == [b"marker"]
+    store.close()
