@@ -11,6 +11,9 @@ from streamapp.errors import DependencyDown, SetupError
 from streamapp.redaction import explain
 from streamapp.settings.model import Settings
 
+INDEX_OWNER = "dead letters"
+"""Stands where a pipeline's name would, in the record of migrations and in metrics."""
+
 
 class IndexDatabase(Postgres):
     def __init__(self, settings: Settings) -> None:
@@ -20,7 +23,7 @@ class IndexDatabase(Postgres):
                 "takes an index in PostgreSQL: set postgres.url, and it fills by itself"
             )
         super().__init__(migrations=Path(__file__).with_name("migrations"))
-        self.configure(settings, "dead letters")
+        self.configure(settings, INDEX_OWNER)
 
     async def prepare(self) -> None:
         """Create the tables, if they are missing."""

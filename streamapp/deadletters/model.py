@@ -116,14 +116,17 @@ class Report(Struct):
     """Redrives decided earlier that were only sent now."""
     skipped: dict[str, int] = {}
     """By reason, such as "already discarded"."""
+    refused: int = 0
+    """Of the skipped, those for which the request is not met by what had happened already."""
     dry_run: bool = False
 
     @property
     def seen(self) -> int:
         return self.done + self.resent + sum(self.skipped.values())
 
-    def skip(self, reason: str, count: int = 1) -> None:
+    def skip(self, reason: str, count: int = 1, *, refused: bool = False) -> None:
         if count:
+            self.refused += count * refused
             self.skipped[reason] = self.skipped.get(reason, 0) + count
 
 

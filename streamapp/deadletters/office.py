@@ -8,7 +8,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from datetime import UTC, datetime, timedelta
 from functools import partial
-from typing import Literal, TypeAlias
+from typing import Literal, Self, TypeAlias
 
 import msgspec
 from aiokafka import AIOKafkaConsumer
@@ -68,6 +68,12 @@ class DeadLetters:
             for name in settings.pipelines
         }
 
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
     async def close(self) -> None:
         await self.database.close()
 
@@ -84,6 +90,11 @@ class DeadLetters:
                 if (name := index.partition.topic) not in topics:
                     raise SetupError(f"the topic {name} does not exist: run `streamapp provision`")
                 await index.catch_up(consumer, progress)
+
+    async def forget(self, pipeline: str | None = None) -> None:
+        """Empty the index. The next `refresh` fills it from the topics."""
+        for index in self._chosen(pipeline):
+            await index.start_afresh(await index.place())
 
     # Questions
 
@@ -146,6 +157,7 @@ class DeadLetters:
 
     async def export(self, filter: Filter = _OPEN) -> AsyncIterator[bytes]:
         """JSON Lines, oldest first: each record with its whole body, status and history."""
+        await self._require(await self._search(filter.pipeline), filter)
         async for detail in self._details(filter):
             line = msgspec.to_builtins(detail.letter)
             line.update(
@@ -216,10 +228,11 @@ class DeadLetters:
 
     async def finish_redrives(self, pipeline: str, before: datetime) -> Report:
         """Send the redrives that were decided before this time and never confirmed as sent."""
-        # Only a current index will do: in an old one, redrives long ended look unfinished.
-        await self.refresh(pipeline)
         search = await self._search(pipeline)
         chosen = {topic: await search.unfinished(topic, before) for topic in search.pipelines}
+        if any(chosen.values()):
+            # In an index that is behind, redrives that ended long ago look unfinished.
+            await self.refresh(pipeline)
         return await self._work(search, chosen, _action("redrive", "streamapp", ""), Report())
 
     async def _act(
@@ -233,7 +246,7 @@ class DeadLetters:
         filter = replace(filter, status=filter.status or "open")
         await self.refresh(filter.pipeline)
         search = await self._search(filter.pipeline)
-        await self._require(search, filter.ids)
+        await self._require(search, filter)
         redrive = action.action == "redrive"
         chosen = {
             topic: await search.select(topic, filter, unsent=redrive and filter.status == "open")
@@ -293,10 +306,15 @@ class DeadLetters:
             return Overflow(topic, [], len(body), hashlib.sha256(body).hexdigest())
         return await overflow.keep(self._kafka, topic, body)
 
-    async def _require(self, search: Search, ids: tuple[str, ...]) -> None:
-        if ids and await search.count(Filter(ids=ids)) < len(set(ids)):
+    async def _require(self, search: Search, filter: Filter) -> None:
+        """A mistyped name must not pass for work that is already done."""
+        if ids := filter.ids:
             found = await search.page(Filter(ids=ids), None, len(ids))
-            raise _not_found(min(set(ids) - {entry.id for entry in found.entries}))
+            if missing := set(ids) - {entry.id for entry in found.entries}:
+                raise _not_found(min(missing))
+        for group in filter.groups:
+            if not await search.count(Filter(groups=(group,), status=None)):
+                raise NotFound(f"no dead letter is in the group {group[:80]!r}")
 
     async def _details(self, filter: Filter) -> AsyncIterator[Detail]:
         search = await self._search(filter.pipeline)

@@ -38,6 +38,11 @@ _NOT_NOW = {
     "failed_again": "already redriven, and a newer entry has taken its place",
     "discarded": "already discarded",
 }
+_AS_GOOD = {
+    "redrive": ("redriving", "resolved", "failed_again"),
+    "discard": ("discarded",),
+    "restore": ("open",),
+}
 
 
 class _Redrive(NamedTuple):
@@ -86,12 +91,14 @@ class Repair:
 
     def _applies(self, row: Row, resend: bool) -> bool:
         entry, redrive = row.entry, self._action.action == "redrive"
-        if redrive and entry.status == "redriving" and (row.unsent or resend):
+        edited = self._action.body is not None
+        if redrive and entry.status == "redriving" and (row.unsent or resend) and not edited:
             return True
         if entry.status != MOVES[self._action.action][0]:
-            self._report.skip(_NOT_NOW[entry.status])
-        elif redrive and entry.too_large and not self._action.body:
-            self._report.skip(TOO_LARGE)
+            met = entry.status in _AS_GOOD[self._action.action] and not edited
+            self._report.skip(_NOT_NOW[entry.status], refused=not met)
+        elif redrive and entry.too_large and not edited:
+            self._report.skip(TOO_LARGE, refused=True)
         else:
             return True
         return False
@@ -111,7 +118,7 @@ class Repair:
         if (await self._index.place()).topic != self._topic:
             raise StreamappError("the dead-letter index was rebuilt meanwhile: run this again")
         won = await self._search.won(self._topic, rows, self._action.request)
-        self._report.skip(OVERTAKEN, len(rows) - len(won))
+        self._report.skip(OVERTAKEN, len(rows) - len(won), refused=self._action.body is not None)
         return won
 
     async def _redrive(self, rows: Sequence[Row]) -> None:
@@ -143,7 +150,7 @@ class Repair:
             except DependencyDown:
                 raise
             except StreamappError as lost:
-                self._report.skip(str(lost))
+                self._report.skip(str(lost), refused=True)
             else:
                 redrives.append(_Redrive(row, letter, action, body))
         return redrives

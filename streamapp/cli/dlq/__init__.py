@@ -1,0 +1,16 @@
+"""``streamapp dlq``."""
+
+import click
+
+from streamapp.cli.dlq.acting import discard, redrive, reindex, restore
+from streamapp.cli.dlq.looking import export, list_, show
+from streamapp.cli.options import config_option
+
+
+@click.group(commands=[list_, show, redrive, discard, restore, export, reindex])
+@config_option
+def dlq() -> None:
+    """Inspect, redrive and discard dead letters. Needs no worker.
+
+    Start with `streamapp dlq list --groups`, which sorts them by cause.
+    """

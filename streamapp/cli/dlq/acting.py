@@ -1,0 +1,205 @@
+"""``dlq redrive``, ``discard``, ``restore`` and ``reindex``."""
+
+import asyncio
+import getpass
+import os
+from collections.abc import Awaitable, Callable
+from typing import BinaryIO
+
+import click
+from msgspec.structs import replace
+
+from streamapp.cli.dlq import editing
+from streamapp.cli.dlq.display import entries_word, print_readings
+from streamapp.cli.dlq.selecting import command_line, filter_options, is_everything
+from streamapp.cli.dlq.session import Ticker, catch_up, hints, note, with_letters
+from streamapp.cli.options import config_option, json_option
+from streamapp.cli.shared import print_json
+from streamapp.deadletters import DeadLetters, Filter, Report
+from streamapp.errors import StreamappError
+from streamapp.redaction import printable
+
+_DONE = {"redrive": "Redrove", "discard": "Discarded", "restore": "Restored"}
+
+
+def _user() -> str:
+    try:
+        return os.environ.get("SUDO_USER") or getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        return f"uid {os.getuid()}"
+
+
+def _action_options(command: Callable[..., None]) -> Callable[..., None]:
+    for option in (
+        config_option,
+        json_option,
+        click.option("--dry-run", is_flag=True, help="Say what would happen, and change nothing."),
+        click.option("--by", default=_user, help="Who, for the audit trail. Default: your login."),
+        click.option("--reason", "-m", default="", help="Why, for the audit trail."),
+        click.option("--all", "everything", is_flag=True, help="Needed when there is no filter."),
+    ):
+        command = option(command)
+    return filter_options(command)
+
+
+@click.command()
+@_action_options
+@click.option("--rate", type=float, metavar="N", help="At most N a second.")
+@click.option("--force", is_flag=True, help="Store a conflict anyway.")
+@click.option("--body-file", type=click.File("rb"), help="Send this in place of one entry's body.")
+@click.option("--edit", is_flag=True, help="Change one entry's body in $EDITOR first.")
+def redrive(
+    filter: Filter,
+    everything: bool,
+    reason: str,
+    by: str,
+    dry_run: bool,
+    as_json: bool,
+    rate: float | None,
+    force: bool,
+    body_file: BinaryIO | None,
+    edit: bool,
+) -> None:
+    """Send dead letters back to their pipeline. Safe to interrupt and to run again."""
+    if edit and body_file:
+        raise click.UsageError("give --edit or --body-file, not both")
+    if (edit or body_file) and len(filter.ids) != 1:
+        raise click.UsageError("an edited body replaces one entry's: give exactly one id")
+    _require_scope(filter, everything)
+
+    async def work(letters: DeadLetters, progress: Callable[[Report], None]) -> Report:
+        body = None
+        if len(filter.ids) == 1 and (edit or body_file or dry_run):
+            detail = await letters.get(filter.ids[0])
+            if body_file:
+                body = editing.from_file(body_file, detail)
+            elif edit and detail.entry.status != "open":
+                raise StreamappError(
+                    f"only an open entry can be edited: it is {detail.entry.status}"
+                )
+            elif edit:
+                body = await editing.from_editor(letters, detail, ask=not (as_json or dry_run))
+            if not as_json and (body_file or dry_run):
+                print_readings(await letters.preview(detail, body))
+                click.echo()
+        return await letters.redrive(
+            filter,
+            by=by,
+            reason=reason,
+            body=body,
+            force=force,
+            rate=rate,
+            dry_run=dry_run,
+            progress=progress,
+        )
+
+    _act("redrive", filter, work, as_json)
+
+
+@click.command()
+@_action_options
+def discard(
+    filter: Filter, everything: bool, reason: str, by: str, dry_run: bool, as_json: bool
+) -> None:
+    """Give dead letters up, with a --reason. `restore` undoes it."""
+    _require_scope(filter, everything)
+    if not (reason.strip() or dry_run):
+        raise click.UsageError("say why with --reason: it goes into the audit trail")
+
+    async def work(letters: DeadLetters, progress: Callable[[Report], None]) -> Report:
+        return await letters.discard(
+            filter, by=by, reason=reason, dry_run=dry_run, progress=progress
+        )
+
+    _act("discard", filter, work, as_json)
+
+
+@click.command()
+@_action_options
+def restore(
+    filter: Filter, everything: bool, reason: str, by: str, dry_run: bool, as_json: bool
+) -> None:
+    """Reopen discarded dead letters."""
+    _require_scope(filter, everything)
+
+    async def work(letters: DeadLetters, progress: Callable[[Report], None]) -> Report:
+        return await letters.restore(
+            filter, by=by, reason=reason, dry_run=dry_run, progress=progress
+        )
+
+    _act("restore", filter, work, as_json)
+
+
+@click.command()
+@click.option("--pipeline", "-p", help="Only this pipeline's.")
+@config_option
+def reindex(pipeline: str | None) -> None:
+    """Refill the index from the topics, if its rows were changed by hand."""
+
+    async def work(letters: DeadLetters) -> None:
+        await letters.forget(pipeline)
+        await catch_up(letters, pipeline)
+        for name, counts in (await letters.counts(pipeline)).items():
+            click.echo(f"{name}: {counts.open:,} open")
+
+    with_letters(work, pipeline)
+
+
+def _require_scope(filter: Filter, everything: bool) -> None:
+    if is_everything(filter) and not everything:
+        raise click.UsageError("give an id, a group or a filter; or --all, to mean every one")
+
+
+def _act(
+    verb: str,
+    filter: Filter,
+    work: Callable[[DeadLetters, Callable[[Report], None]], Awaitable[Report]],
+    as_json: bool,
+) -> None:
+    async def watched(letters: DeadLetters) -> Report:
+        latest = Report()
+
+        def progress(report: Report) -> None:
+            nonlocal latest
+            latest = report
+            ticker.show(f"{report.seen:,} of {report.matched:,}")
+
+        try:
+            with Ticker() as ticker:
+                return await work(letters, progress)
+        except (StreamappError, asyncio.CancelledError):
+            if latest.matched and not latest.dry_run:
+                note(f"Stopped after {latest.seen:,} of {latest.matched:,}. Run it again to go on.")
+            raise
+
+    report = with_letters(watched, filter.pipeline)
+    print_json(report) if as_json else _print_report(verb, filter, report)
+    if report.refused:
+        raise click.exceptions.Exit(1)
+
+
+def _print_report(verb: str, filter: Filter, report: Report) -> None:
+    if not report.matched:
+        return click.echo(f"Nothing to {verb}: no dead letter matches.")
+    did = f"Would {verb}" if report.dry_run else _DONE[verb]
+    click.echo(f"{did} {entries_word(report.done)}.")
+    if report.resent:
+        did = "Would send" if report.dry_run else "Sent"
+        click.echo(f"{did} {report.resent:,} whose redrive had been decided before.")
+    for reason, count in report.skipped.items():
+        click.echo(f"Skipped {count:,}: {printable(reason)}.")
+    if report.done and not report.dry_run:
+        _next_steps(verb, filter)
+    return None
+
+
+def _next_steps(verb: str, filter: Filter) -> None:
+    if verb == "redrive" and len(filter.ids) == 1:
+        hints(("See what became of it", f"streamapp dlq show {filter.ids[0]}"))
+    elif verb == "redrive":
+        hints(
+            ("Still on their way", "streamapp status"),
+            ("What is left or failed again", "streamapp dlq list --groups"),
+        )
+    elif verb == "discard" and not is_everything(filter):
+        hints(("Undo", command_line("restore", replace(filter, status="open"))))

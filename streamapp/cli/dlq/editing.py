@@ -1,0 +1,58 @@
+"""Gets an edited body from the operator."""
+
+import codecs
+import sys
+from typing import BinaryIO
+
+import click
+
+from streamapp.cli.dlq.display import print_readings
+from streamapp.deadletters import DeadLetters, Detail
+from streamapp.errors import StreamappError
+from streamapp.records import MAX_BODY
+
+_MARKS = {
+    codecs.BOM_UTF8: "utf-8-sig",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+
+
+def from_file(file: BinaryIO, detail: Detail) -> bytes:
+    # Enough to tell a UTF-16 file that will fit from one that will not.
+    body = _as_meant(file.read(2 * MAX_BODY + 4), detail.letter.exact_body())
+    if not body:
+        raise click.UsageError(f"{file.name} is empty")
+    return body
+
+
+async def from_editor(letters: DeadLetters, detail: Detail, *, ask: bool) -> bytes:
+    """On a terminal, shows how the edit reads and offers another go until the operator agrees."""
+    body = original = await letters.body(detail)
+    extension = ".json" if original.lstrip().startswith(b"{") else ".txt"
+    while True:
+        body = _as_meant(click.edit(body, extension=extension, require_save=False) or b"", original)
+        if not original.endswith(b"\n"):  # editors add one
+            body = body.removesuffix(b"\n")
+        if not body or body == original:
+            raise StreamappError("the body is empty or unchanged, so nothing was redriven")
+        if not (ask and sys.stdin.isatty()):
+            return body
+        print_readings(await letters.preview(detail, body))
+        choices = click.Choice(["yes", "edit", "no"])
+        answer = click.prompt("\nRedrive this", type=choices, default="edit", err=True)
+        if answer == "yes":
+            return body
+        if answer == "no":
+            raise click.Abort
+
+
+def _as_meant(body: bytes, original: bytes) -> bytes:
+    """Without the byte-order mark and the UTF-16 that Windows tools add on saving."""
+    for mark, encoding in _MARKS.items():
+        if body.startswith(mark) and not original.startswith(mark):
+            try:
+                return body.decode(encoding).encode()
+            except UnicodeError:
+                break
+    return body
