@@ -146,7 +146,11 @@ class TopicLayout(Dependency):
                     "`streamapp provision --dry-run` lists all that is missing"
                 )
         topics.clear()
-        await asyncio.sleep(0.2)  # brokers hear of a new topic a moment after the controller
+        # Brokers hear of a new topic after the controller: seconds after, if they are busy.
+        deadline = time.monotonic() + TIMEOUT
+        while time.monotonic() < deadline and any(it.name not in self.found for it in new):
+            await asyncio.sleep(0.2)
+            await self._describe()
 
     def _judge(self, topic: Topic) -> Finding:
         resource = f"Kafka topic {topic.name}"
