@@ -1,0 +1,197 @@
+"""Compares what was sent with what was found, and names each anomaly. It touches no server."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from itertools import pairwise
+from typing import NamedTuple
+
+from benchmarks.chaos.history import Ack, Dead, History, Kind, Seen, Sent
+from benchmarks.chaos.recovery import recoveries
+
+ANOMALIES = {
+    "lost": "confirmed, and has neither an effect nor a dead letter",
+    "doubled": "two rows, two tickets or two dead letters",
+    "wrongly dead": "a good message is a dead letter, or one was given up too soon",
+    "wrongly applied": "poison or a filtered message has an effect",
+    "unpublished": "a row was not published",
+    "unlinked": "the dashboard does not name an alarm's ticket",
+    "wrong id": "repeats differ in Nats-Msg-Id, or two rows share one",
+    "misordered": "passed an earlier message of its key that was not waiting for a retry",
+    "early retry": "tried again before its delay had passed",
+    "phantom": "appeared, but was not sent",
+    "stalled": "work never resumed after a fault",
+    "slow recovery": "work resumed too late",
+    "hung": "a worker stopped answering, or ignored SIGTERM",
+    "too little traffic": "the run proves nothing",
+}
+
+LEAST_TRAFFIC = 0.5
+"""The share of the intended messages that must be confirmed."""
+_CLOCK_SLACK = 0.01
+_TAKEOVER = 10.0
+"""How long after its fault a worker may yet lose its partitions: the session timeout."""
+
+
+class Anomaly(NamedTuple):
+    name: str
+    detail: str
+
+
+_Found = Iterator[tuple[str, int, str]]
+"""Anomalies of single messages: the name, the message's number, and what there is to add."""
+
+
+def check(history: History, seen: Mapping[str, Seen], *, timed: bool = True) -> list[Anomaly]:
+    anomalies = [Anomaly("hung", hang) for hang in history.hangs]
+    anomalies += _recovery(history, timed)
+    for pipeline, sent in history.sent.items():
+        found, delays = seen[pipeline], history.delays[pipeline]
+        checks = [
+            _phantoms(sent, found),
+            _outcomes(sent, found, len(delays) + 1, stable_origins=pipeline == "telegrams"),
+            _retries(history, found, delays),
+        ]
+        if pipeline == "telegrams":
+            checks += [_publishes(found), _order(sent, found)]
+        else:
+            checks += [_links(found)]
+        anomalies += [
+            Anomaly(name, f"{pipeline} {number}: {detail}")
+            for each in checks
+            for name, number, detail in each
+        ]
+        anomalies += _traffic(history, pipeline, found)
+    return anomalies
+
+
+def is_unclear(dead: Dead) -> bool:
+    """A ticket may have been written, so the promise leaves the alarm to a person."""
+    return dead.error_type == "UnclearOutcome"
+
+
+def _phantoms(sent: Sent, seen: Seen) -> _Found:
+    places = {
+        "the input topic": seen.entered,
+        "a row or ticket": seen.effects,
+        "the output stream": seen.published,
+        "a dead letter": [dead.number for dead in seen.dead],
+    }
+    count = len(sent)
+    for place, numbers in places.items():
+        for number in numbers:
+            if not 0 <= number < count or sent.acks[number] == Ack.FAILED:
+                yield "phantom", number, f"in {place}"
+
+
+def _outcomes(sent: Sent, seen: Seen, attempts: int, *, stable_origins: bool) -> _Found:
+    effects, entered = Counter(seen.effects), Counter(seen.entered)
+    # An entry that is written twice has one id, and is one dead letter to every reader.
+    letters: defaultdict[int, dict[str, Dead]] = defaultdict(dict)
+    for dead in seen.dead:
+        letters[dead.number][dead.id] = dead
+
+    for number, (kind, ack) in enumerate(zip(sent.kinds, sent.acks, strict=True)):
+        applied = effects[number]
+        if applied == 1 and kind == Kind.GOOD and number not in letters:
+            continue
+        own = list(letters.get(number, {}).values())
+        # An unconfirmed message that reached the input topic is owed as much as any.
+        owed = kind != Kind.FILTERED and (ack == Ack.CONFIRMED or number in entered)
+        if owed and not (applied or own):
+            where = "reached" if number in entered else "never reached"
+            yield "lost", number, f"it {where} the input topic"
+        if applied > 1:
+            yield "doubled", number, f"{applied} rows or tickets"
+        # RabbitMQ gives a message no dependable id, so each delivery may leave a dead letter.
+        if len(own) > (1 if stable_origins else max(entered[number], 1)):
+            yield "doubled", number, f"{len(own)} dead letters"
+        if applied and kind not in (Kind.GOOD, Kind.FLAKY):
+            yield "wrongly applied", number, f"it is {Kind(kind).name.lower()}"
+        for dead in own:
+            spent = kind == Kind.HOPELESS and len(dead.failures) == attempts
+            if not (kind == Kind.POISON or spent or is_unclear(dead)):
+                yield "wrongly dead", number, f"{dead.error_type}: {dead.error}"
+
+
+def _publishes(seen: Seen) -> _Found:
+    ids: dict[int, bytes] = {}
+    owners: dict[bytes, int] = {}
+    for number, id in zip(seen.published, seen.published_ids, strict=True):
+        if not id or ids.setdefault(number, id) != id:
+            yield "wrong id", number, f"published as {ids.get(number)!r} and as {id!r}"
+        elif owners.setdefault(id, number) != number:
+            yield "wrong id", number, f"{id!r} is also that of {owners[id]}"
+    rows = set(seen.effects)
+    for number in rows.difference(ids, (dead.number for dead in seen.dead)):
+        yield "unpublished", number, "it has a row"
+    for number in ids.keys() - rows:
+        yield "phantom", number, "published without a row"
+
+
+def _links(seen: Seen) -> _Found:
+    left_to_a_person = {dead.number for dead in seen.dead}
+    for number in seen.tickets.keys() | seen.links.keys():
+        ticket, link = seen.tickets.get(number), seen.links.get(number)
+        if ticket != link and (link or number not in left_to_a_person):
+            yield "unlinked", number, f"it is in ticket {ticket}, and its row says {link}"
+
+
+def _order(sent: Sent, seen: Seen) -> _Found:
+    """First publishes must follow first arrivals. A message that failed may be late, not early."""
+    place = {number: n for n, number in enumerate(dict.fromkeys(seen.entered))}
+    failed = {retry.number for retry in seen.retries} | {number for number, _ in seen.attempts}
+    furthest: dict[int, int] = {}
+    count = len(sent)
+    for number in dict.fromkeys(seen.published):
+        if number in place and 0 <= number < count:
+            ahead = furthest.setdefault(key := sent.keys[number], number)
+            if place[number] >= place[ahead]:
+                furthest[key] = number
+            elif number not in failed:
+                yield "misordered", number, f"it was published after {ahead}"
+
+
+def _retries(history: History, seen: Seen, delays: list[float]) -> _Found:
+    # By the workers' own account, which covers every retry that failed.
+    for record in (*seen.retries, *seen.dead):
+        for delay, (before, after) in zip(delays, pairwise(record.failures), strict=False):
+            if after - before < delay - _CLOCK_SLACK:
+                yield "early retry", record.number, f"after {after - before:.2f} of {delay:g} s"
+
+    # By the database's. An attempt is rightly made again if its owner was lost before it could
+    # note the failure, and a second copy of a message has a schedule of its own.
+    takeovers = [it for it in history.faults if it.target in ("worker", "kafka")]
+    offers: defaultdict[int, list[float]] = defaultdict(list)
+    for number, at in seen.attempts:
+        offers[number].append(at)
+    copies = Counter(number for number in seen.entered if number in offers)
+    records = Counter((retry.number, len(retry.failures)) for retry in seen.retries)
+    repeated = {number for (number, _), count in records.items() if count > 1}
+    for retry in seen.retries:
+        if copies[retry.number] != 1 or retry.number in repeated:
+            continue
+        due = retry.failures[-1] + delays[len(retry.failures) - 1] - _CLOCK_SLACK
+        for at in offers[retry.number]:
+            excused = any(
+                it.start <= at and retry.written <= it.end + _TAKEOVER for it in takeovers
+            )
+            if retry.written + _CLOCK_SLACK < at < due and not excused:
+                yield "early retry", retry.number, f"the database saw it {due - at:.2f} s early"
+
+
+def _recovery(history: History, timed: bool) -> Iterator[Anomaly]:
+    for recovery in recoveries(history):
+        after = f"{' '.join(recovery.lane)} after {', '.join(it.name for it in recovery.faults)}"
+        if recovery.seconds is None:
+            yield Anomaly("stalled", after)
+        elif timed and recovery.seconds > recovery.limit:
+            yield Anomaly("slow recovery", f"{recovery.seconds:.1f} s for {after}")
+
+
+def _traffic(history: History, pipeline: str, seen: Seen) -> Iterator[Anomaly]:
+    confirmed = history.sent[pipeline].acks.count(Ack.CONFIRMED)
+    intended = history.rates[pipeline] * (history.end - history.start)
+    if not confirmed or confirmed < LEAST_TRAFFIC * intended:
+        yield Anomaly("too little traffic", f"{pipeline}: {confirmed:,} of {intended:,.0f}")
+    elif not seen.retries:
+        yield Anomaly("too little traffic", f"{pipeline}: nothing was retried")

@@ -1,0 +1,75 @@
+"""Sets streamapp up on the run's servers."""
+
+import asyncio
+import subprocess
+import sys
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from benchmarks.chaos import alarms, telegrams
+from benchmarks.chaos.jetstream import connect
+from benchmarks.chaos.servers import Servers
+from benchmarks.chaos.workers import environment
+from streamapp.errors import SetupError
+
+# The one departure from the defaults, whose 275 s would outlast any outage that a run has time for.
+DELAYS = {"telegrams": [1.0, 3.0, 8.0, 8.0], "alarms": [1.0, 2.0, 4.0, 8.0, 16.0]}
+
+_MAINTENANCE_BEGAN = datetime(2020, 1, 1, tzinfo=UTC)
+_PLAN = "INSERT INTO desk_tickets (subject, starts, services) VALUES ('Planned work', $1, $2)"
+
+
+async def install(servers: Servers, directory: Path, alarm_feed: alarms.Alarms) -> Path:
+    """Return the settings file."""
+    config = directory / "streamapp.toml"
+    config.write_text(tomli_w.dumps(_settings(servers)))
+
+    async with connect(servers.stack.nats_url) as nats:
+        # The shortest window there is: the usual one would hide the repeats that we want to see.
+        output = {"subjects": [telegrams.OUTPUT_SUBJECT], "duplicate_window": 100_000_000}
+        await nats.api(f"STREAM.CREATE.{telegrams.OUTPUT}", name=telegrams.OUTPUT, **output)
+
+    provision = await asyncio.to_thread(
+        subprocess.run,
+        [Path(sys.executable).with_name("streamapp"), "provision"],
+        env=environment(config),
+        capture_output=True,
+        text=True,
+    )
+    if provision.returncode:
+        raise SetupError(f"provisioning failed:\n{provision.stdout}{provision.stderr}")
+
+    async with servers.database() as database:
+        script = Path(__file__).with_name("refusals.sql").read_text()
+        await database.execute(script.replace("{url}", servers.stack.postgres_url))
+        await database.executemany(
+            "INSERT INTO dashboard_alarm (id, flaky) VALUES ($1, $2)", alarm_feed.dashboard()
+        )
+        if servers.rt:
+            servers.rt.plan(alarms.MAINTENANCE, _MAINTENANCE_BEGAN, None, [alarms.MAINTAINED])
+        else:
+            await database.execute(_PLAN, _MAINTENANCE_BEGAN, [alarms.MAINTAINED])
+    return config
+
+
+def _settings(servers: Servers) -> dict[str, Any]:
+    urls = {name: [proxy.url for proxy in proxies] for name, proxies in servers.proxies.items()}
+    desk: dict[str, Any] = {}
+    if servers.rt:
+        for queue in (alarms.INCIDENTS, alarms.MAINTENANCE):
+            servers.rt.call("POST", "/queue", json={"Name": queue})
+        account = {"url": urls["rt"][0], "token": servers.rt.token}
+        desk = {"desk": "rt", "installation": "fault-run", "rt": account}
+    return {
+        "kafka": {"brokers": urls["kafka"]},
+        "postgres": {"url": urls["postgres"][0]},
+        "nats": {"url": urls["nats"][0], "consumer_rules": {"backoff": DELAYS["telegrams"]}},
+        "rabbitmq": {"url": urls["rabbitmq"][0]},
+        "pipelines": {
+            "telegrams": {"subject": telegrams.SUBJECT},
+            "alarms": {"dashboard": {"create": True}, **desk},
+        },
+    }

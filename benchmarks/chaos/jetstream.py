@@ -1,0 +1,114 @@
+"""Just enough of the NATS protocol to write and read a stream in bulk.
+
+nats-py spends more on a message than the worker does, and the run shares the worker's cores.
+"""
+
+import asyncio
+import contextlib
+import json
+import secrets
+from collections.abc import AsyncIterator, Sequence
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+
+from benchmarks.chaos.history import Ack
+
+_TIMEOUT = 10.0
+_PULL = 5000
+
+
+class Frame(NamedTuple):
+    subject: bytes
+    reply: bytes
+    headers: bytes
+    body: bytes
+
+
+@contextlib.asynccontextmanager
+async def connect(url: str) -> AsyncIterator["Client"]:
+    """A lost or silent connection raises `OSError`, here and in the client."""
+    address = urlsplit(url)
+    reader, writer = await asyncio.open_connection(address.hostname, address.port, limit=2**22)
+    try:
+        client = Client(reader, writer)
+        await client.api("INFO")
+        yield client
+    finally:
+        writer.transport.abort()
+
+
+class Client:
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._reader = reader
+        self._writer = writer
+        self._unread = b""
+        self._inbox = secrets.token_hex(4).encode()
+        writer.write(b'CONNECT {"verbose":false,"headers":true,"no_responders":true}\r\n')
+        writer.write(b"SUB %s.* 1\r\n" % self._inbox)
+
+    async def api(self, call: str, /, **request: Any) -> Any:
+        self._request(call, request)
+        [frame] = await self._frames()
+        answer = json.loads(frame.body or '{"error": "no responder"}')
+        if "error" in answer:
+            raise ConnectionError(f"JetStream refused {call}: {answer['error']}")
+        return answer
+
+    async def publish(self, subject: str, bodies: Sequence[bytes], acks: list[Ack]) -> None:
+        """Fill in ``acks`` as the answers come, so that they survive a lost connection."""
+        head = b"PUB %s %s." % (subject.encode(), self._inbox)
+        self._writer.write(
+            b"".join(b"%s%d %d\r\n%s\r\n" % (head, n, len(it), it) for n, it in enumerate(bodies))
+        )
+        awaited = len(bodies)
+        while awaited:
+            for frame in await self._frames():
+                awaited -= 1
+                index = int(frame.subject.rpartition(b".")[2])
+                if frame.headers.startswith(b"NATS/1.0 503"):
+                    acks[index] = Ack.FAILED
+                elif b'"seq"' in frame.body and b'"error"' not in frame.body:
+                    acks[index] = Ack.CONFIRMED
+
+    async def read(self, stream: str) -> AsyncIterator[list[Frame]]:
+        """Everything that the stream holds now."""
+        reader = await self.api(
+            f"CONSUMER.CREATE.{stream}", stream_name=stream, config={"ack_policy": "none"}
+        )
+        for left in range(reader["num_pending"], 0, -_PULL):
+            awaited = min(left, _PULL)
+            self._request(f"CONSUMER.MSG.NEXT.{stream}.{reader['name']}", {"batch": awaited})
+            while awaited:
+                frames = await self._frames()
+                awaited -= len(frames)
+                yield frames
+
+    def _request(self, call: str, request: dict[str, Any]) -> None:
+        body = json.dumps(request).encode() if request else b""
+        head = b"PUB $JS.API.%s %s.api %d" % (call.encode(), self._inbox, len(body))
+        self._writer.write(b"%s\r\n%s\r\n" % (head, body))
+
+    async def _frames(self) -> list[Frame]:
+        """At least one message."""
+        frames: list[Frame] = []
+        while not frames:
+            if not (more := await asyncio.wait_for(self._reader.read(2**20), _TIMEOUT)):
+                raise ConnectionResetError
+            data, at = self._unread + more, 0
+            while (line_end := data.find(b"\r\n", at)) >= 0:
+                verb, *words = data[at:line_end].split()
+                start = end = line_end + 2
+                if verb in (b"MSG", b"HMSG"):
+                    end = start + int(words.pop()) + 2
+                    if end > len(data):
+                        break
+                    middle = start + (int(words.pop()) if verb == b"HMSG" else 0)
+                    reply = words[2] if len(words) > 2 else b""
+                    frames.append(
+                        Frame(words[0], reply, data[start:middle], data[middle : end - 2])
+                    )
+                elif verb == b"PING":
+                    self._writer.write(b"PONG\r\n")
+                at = end
+            self._unread = data[at:]
+        return frames

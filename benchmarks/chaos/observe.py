@@ -1,0 +1,111 @@
+"""Reads what a run left in the topics, the database, the output stream and the ticket system."""
+
+import asyncio
+import json
+import re
+from collections.abc import AsyncIterator, Callable, Sequence
+from datetime import datetime
+
+from aiokafka import TopicPartition
+
+from benchmarks.chaos import alarms, telegrams
+from benchmarks.chaos.history import STRANGER, Dead, Retry, Seen
+from benchmarks.chaos.jetstream import connect
+from benchmarks.chaos.servers import Servers, partitions, topics
+from streamapp.connections.topics import extents, read
+from streamapp.records import Record, read_envelope
+from tests.alarms.rt_site import RtSite
+
+_MESSAGE_ID = re.compile(rb'"messageId":"([^"]*)"')
+_NATS_MSG_ID = re.compile(rb"\nNats-Msg-Id: *([^\r]*)")
+
+_ATTEMPTS = "SELECT message, extract(epoch FROM at)::float FROM attempts WHERE pipeline = $1"
+_LINKS = """
+    SELECT id, ticket_ref, extract(epoch FROM linked_at)::float
+    FROM dashboard_alarm WHERE ticket_ref IS NOT NULL
+"""
+_BUILTIN_NOTES = """
+    SELECT id::text, subject FROM desk_tickets WHERE starts IS NULL
+    UNION ALL SELECT ticket_id::text, subject FROM desk_comments
+"""
+
+
+async def observe(servers: Servers, alarm_ids: Sequence[int]) -> dict[str, Seen]:
+    found = await asyncio.gather(_telegrams(servers), _alarms(servers, alarm_ids))
+    return {"telegrams": found[0], "alarms": found[1]}
+
+
+async def records(servers: Servers, wanted: list[TopicPartition]) -> AsyncIterator[list[Record]]:
+    async with servers.kafka.consumer() as consumer:
+        async for batch in read(consumer, await extents(consumer, wanted)):
+            yield batch
+
+
+async def _telegrams(servers: Servers) -> Seen:
+    seen, number_in = Seen(), telegrams.number_in
+    await asyncio.gather(
+        _read_topics(servers, "telegrams", number_in, seen), _read_output(servers, seen)
+    )
+    async with servers.database() as database:
+        ids = await database.fetchval("SELECT ARRAY(SELECT message_id FROM aviation.telegrams)")
+        attempts = await database.fetch(_ATTEMPTS, "telegrams")
+    seen.effects.extend(number_in(id.encode()) for id in ids)
+    seen.attempts = [(number_in(id.encode()), at) for id, at in attempts]
+    return seen
+
+
+async def _read_output(servers: Servers, seen: Seen) -> None:
+    async with connect(servers.stack.nats_url) as nats:
+        async for frames in nats.read(telegrams.OUTPUT):
+            for _, reply, headers, body in frames:
+                found, id = _MESSAGE_ID.search(body), _NATS_MSG_ID.search(headers)
+                number = telegrams.number_in(found[1]) if found else STRANGER
+                seen.published.append(number)
+                seen.published_ids.append(id[1] if id else b"")
+                # The reply subject ends with the time of storing, and a count.
+                seen.finished.setdefault(number, int(reply.rsplit(b".", 2)[1]) / 1e9)
+
+
+async def _alarms(servers: Servers, ids: Sequence[int]) -> Seen:
+    seen, numbers = Seen(), {id: number for number, id in enumerate(ids)}
+    await _read_topics(servers, "alarms", alarms.number_in, seen)
+    async with servers.database() as database:
+        for id, ticket, at in await database.fetch(_LINKS):
+            seen.links[numbers[int(id)]], seen.finished[numbers[int(id)]] = ticket, at
+        attempts = await database.fetch(_ATTEMPTS, "alarms")
+        seen.attempts = [(numbers[int(id)], at) for id, at in attempts]
+        rt = servers.rt
+        notes = await (asyncio.to_thread(_notes, rt) if rt else database.fetch(_BUILTIN_NOTES))
+    for ticket, subject in notes:
+        seen.effects.append(number := alarms.number_in(subject.encode()))
+        seen.tickets[number] = ticket
+    return seen
+
+
+def _notes(rt: RtSite) -> list[tuple[str, str]]:
+    """(ticket, subject) of each incident, and of each comment on a maintenance ticket."""
+    planned = [ticket for ticket, _ in rt.tickets(alarms.MAINTENANCE)]
+    comments = [(ticket, subject) for ticket in planned for subject, _ in rt.notes(ticket)]
+    return rt.tickets(alarms.INCIDENTS) + comments
+
+
+async def _read_topics(
+    servers: Servers, pipeline: str, number_in: Callable[[bytes], int], seen: Seen
+) -> None:
+    own = topics(pipeline)
+    for partition in partitions(own.input):
+        async for batch in records(servers, [partition]):
+            seen.entered.extend(number_in(record.value or b"") for record in batch)
+    async for batch in records(servers, partitions(*own.retries)):
+        for record in batch:
+            envelope = read_envelope(record)
+            failures = [it.at.timestamp() for it in envelope.history] if envelope else []
+            number = number_in(record.value or b"")
+            seen.retries.append(Retry(number, record.timestamp / 1000, failures))
+    async for batch in records(servers, [TopicPartition(own.dead_letters, 0)]):
+        for entry in (json.loads(record.value or b"") for record in batch):
+            failures = [datetime.fromisoformat(it["at"]).timestamp() for it in entry["attempts"]]
+            number = number_in(entry["body"].encode())
+            seen.dead.append(
+                Dead(number, entry["id"], entry["error_type"], entry["error"], failures)
+            )

@@ -1,0 +1,71 @@
+"""Watches Kafka's offsets, to see which lanes work and when nothing is left to do."""
+
+import asyncio
+import contextlib
+import time
+
+from aiokafka import AIOKafkaConsumer
+
+from benchmarks.chaos import alarms, telegrams
+from benchmarks.chaos.history import PIPELINES, Ack, History, Lane, Sample
+from benchmarks.chaos.jetstream import connect
+from benchmarks.chaos.observe import records
+from benchmarks.chaos.servers import Servers, partitions, topics
+from streamapp.errors import DependencyDown
+
+_INTERVAL = 0.2
+_TIMEOUT = 2.0
+
+
+async def watch(servers: Servers, samples: list[Sample]) -> None:
+    while True:
+        with contextlib.suppress(DependencyDown):
+            async with servers.kafka.consumer() as consumer:
+                while True:
+                    asked = time.time()
+                    progress = await asyncio.wait_for(_progress(consumer), _TIMEOUT)
+                    samples.append(Sample(asked, time.time(), progress))
+                    await asyncio.sleep(_INTERVAL)
+        await asyncio.sleep(_INTERVAL)
+
+
+async def _progress(consumer: AIOKafkaConsumer) -> dict[Lane, int]:
+    """A bridge moves the input topic. A partition moves its changelog, after all its effects."""
+    names = [name for it in map(topics, PIPELINES) for name in (it.input, it.changelog)]
+    ends = await consumer.end_offsets(partitions(*names))
+    progress = {}
+    for pipeline in PIPELINES:
+        own = topics(pipeline)
+        progress[Lane(pipeline, "bridge")] = sum(ends[it] for it in partitions(own.input))
+        for it in partitions(own.changelog):
+            progress[Lane(pipeline, f"partition {it.partition}")] = ends[it]
+    return progress
+
+
+async def drained(servers: Servers, history: History) -> bool:
+    """Both sources are empty, and every input and retry record is committed."""
+    with contextlib.suppress(DependencyDown, OSError):
+        return await _sources_empty(servers, history) and await _all_committed(servers)
+    return False
+
+
+async def _sources_empty(servers: Servers, history: History) -> bool:
+    async with connect(servers.stack.nats_url) as nats:
+        bridge = await nats.api(f"CONSUMER.INFO.{telegrams.STREAM}.{telegrams.CONSUMER}")
+    if bridge["num_pending"] or bridge["num_ack_pending"]:
+        return False
+    # AMQP does not tell how many messages await an acknowledgement.
+    missing = {n for n, ack in enumerate(history.sent["alarms"].acks) if ack == Ack.CONFIRMED}
+    async for batch in records(servers, partitions(topics("alarms").input)):
+        missing.difference_update(alarms.number_in(record.value or b"") for record in batch)
+    return not missing
+
+
+async def _all_committed(servers: Servers) -> bool:
+    read = partitions(*(name for it in map(topics, PIPELINES) for name in (it.input, *it.retries)))
+    kafka = servers.kafka
+    async with kafka.admin() as admin, kafka.consumer() as consumer:
+        # In this order: a retry is written before the record that caused it is committed.
+        committed = await admin.list_consumer_group_offsets(kafka.settings.prefix)
+        ends = await consumer.end_offsets(read)
+    return all(it in committed and committed[it].offset >= ends[it] for it in read if ends[it])

@@ -1,0 +1,132 @@
+"""One run: set up, send and strike, heal, drain, and look."""
+
+import asyncio
+import logging
+import signal
+import tempfile
+import time
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks.chaos import alarms, progress, schedule
+from benchmarks.chaos.faults import Missed, inject
+from benchmarks.chaos.history import Fault, History, Seen
+from benchmarks.chaos.installation import DELAYS, install
+from benchmarks.chaos.observe import observe
+from benchmarks.chaos.recovery import after_round
+from benchmarks.chaos.servers import Servers
+from benchmarks.chaos.telegrams import Telegrams
+from benchmarks.chaos.traffic import flow
+from benchmarks.chaos.workers import Fleet
+
+log = logging.getLogger("chaos")
+
+FAULTS_A_MINUTE = 14
+"""At most. Time that recoveries leave over goes to the backlog."""
+_BREATH = 2.0
+"""The least time of undisturbed work between rounds."""
+_RESUME_LIMIT = 120.0
+_DRAIN_LIMIT = 300.0
+
+
+@dataclass(frozen=True)
+class Options:
+    seed: int
+    minutes: float
+    rate: float
+    profile: str = "single"
+    desk: str = "rt"
+
+
+async def run(options: Options, logs: Path) -> tuple[History, dict[str, Seen]]:
+    history = History({"telegrams": options.rate, "alarms": alarms.RATE}, DELAYS)
+    seed, seconds, sent = options.seed, options.minutes * 60, history.sent
+    with tempfile.TemporaryDirectory(prefix="streamapp-chaos-") as scratch:
+        log.info("Starting the servers")
+        directory, cluster = Path(scratch), options.profile == "cluster"
+        servers = Servers(directory, cluster=cluster, rt=options.desk == "rt")
+        async with servers.running():
+            stack = servers.stack
+            alarm_feed = alarms.Alarms(sent["alarms"], seed, seconds, stack.rabbitmq_url)
+            telegrams = Telegrams(sent["telegrams"], seed, options.rate, seconds, stack.nats_url)
+            fleet = Fleet(await install(servers, directory, alarm_feed), logs, history)
+            try:
+                await fleet.answering("/readyz")
+                async with asyncio.TaskGroup() as tasks:
+                    history.start, stop = time.time(), asyncio.Event()
+                    watching = tasks.create_task(progress.watch(servers, history.samples))
+                    for feed in (telegrams, alarm_feed):
+                        tasks.create_task(flow(feed, stop))
+                    await _strike(options, servers, fleet, history)
+                    history.end = time.time()
+                    stop.set()
+                    watching.cancel()
+                log.info("Draining")
+                await _drain(servers, history)
+                await fleet.answering("/readyz")
+                await fleet.retire(signal.SIGTERM)
+            finally:
+                await fleet.retire()
+            log.info("Reading the results")
+            return history, await observe(servers, alarm_feed.ids)
+
+
+async def _strike(options: Options, servers: Servers, fleet: Fleet, history: History) -> None:
+    async def play(number: int, steps: list[schedule.Step]) -> None:
+        """One target's steps of a round."""
+        for step in steps:
+            await asyncio.sleep(began + step.after - time.time())
+            fault = Fault(step.target, step.kind, number, time.time(), 0.0)
+            with suppress(Missed):
+                await inject(step, servers, fleet)
+                fault.end = time.time()
+                history.faults.append(fault)
+                log.info("  %s, for %.1f s", fault.name, fault.end - fault.start)
+
+    end = history.start + options.minutes * 60
+    targets = ["worker", *sorted(servers.proxies)]
+    rounds = schedule.rounds(options.seed, targets, cluster=options.profile == "cluster")
+    for number, steps in enumerate(rounds):
+        paced = history.start + len(history.faults) * 60 / FAULTS_A_MINUTE
+        began = max(paced, time.time() + _BREATH)
+        if began + max(step.after + step.seconds for step in steps) > end:
+            if began + schedule.LONG_OUTAGE / 3 > end:
+                break
+            continue  # a shorter round may still fit
+        await asyncio.sleep(began - time.time())
+        log.info("Round %d, at %.0f s", number, began - history.start)
+        by_target = defaultdict(list)
+        for step in steps:
+            by_target[step.target].append(step)
+        async with asyncio.TaskGroup() as tasks:
+            for own in by_target.values():
+                tasks.create_task(play(number, own))
+        if not await _resumed(history, number):
+            return
+        for proxies in servers.proxies.values():
+            for proxy in proxies:
+                await asyncio.to_thread(proxy.heal)  # at last, the half-open connections end
+        await fleet.answering()
+    await asyncio.sleep(end - time.time())
+
+
+async def _resumed(history: History, number: int) -> bool:
+    deadline = time.monotonic() + _RESUME_LIMIT
+    while any(it.seconds is None for it in after_round(history, number)):
+        if time.monotonic() > deadline:
+            return False
+        await asyncio.sleep(0.1)
+    for it in after_round(history, number):
+        log.info("  %s resumed after %.1f s, %s last", it.lane.pipeline, it.seconds, it.lane.name)
+    return True
+
+
+async def _drain(servers: Servers, history: History) -> None:
+    deadline = time.monotonic() + _DRAIN_LIMIT
+    while not await progress.drained(servers, history):
+        if time.monotonic() > deadline:
+            return history.hangs.append(f"work was left {_DRAIN_LIMIT:g} s after the last fault")
+        await asyncio.sleep(1)
+    return None

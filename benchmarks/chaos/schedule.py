@@ -1,0 +1,88 @@
+"""Turns a seed into rounds of faults.
+
+The faults of a round overlap, each on another target. The next round waits until work has resumed,
+so a stall always has a known set of causes.
+"""
+
+import itertools
+import random
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+LONG_OUTAGE = 33.0
+"""Longer than either pipeline's whole retry schedule."""
+_LONG_EVERY = 7
+
+_NETWORK = ("refused", "cut", "delayed", "swallowed")
+_KINDS = {
+    "worker": (
+        *("kill -9", "kill -9", "kill -9 of all", "SIGTERM", "freeze"),
+        *("join", "rolling restart", "wiped store"),
+    ),
+    "kafka": ("restart", "kill -9", *_NETWORK, "half-open", "lost reply"),
+    "postgres": ("restart", "kill -9", *_NETWORK, "half-open", "lost reply"),
+    # No kill -9: a single NATS server may confirm what it has not yet written.
+    "nats": ("restart", *_NETWORK, "half-open", "lost reply"),
+    "rabbitmq": ("restart", "kill -9", *_NETWORK, "half-open"),
+    "rt": ("kill -9", *_NETWORK, "lost reply", "lost reply"),
+}
+_IN_A_CLUSTER = ("leader killed",) * 4 + ("leader stopped", "leader frozen", *_NETWORK[1:])
+_CHANCES = {"worker": 0.8, "kafka": 0.6, "postgres": 0.7, "nats": 0.9, "rabbitmq": 0.9, "rt": 0.9}
+_SECONDS = {
+    # Past the session timeout of a worker, or of a broker.
+    "freeze": (11.0, 14.0),
+    "leader frozen": (10.0, 12.0),
+    "leader killed": (8.0, 12.0),
+    # The start itself takes some seconds more.
+    "restart": (0.0, 1.0),
+    "kill -9": (0.0, 1.0),
+    "leader stopped": (0.0, 1.0),
+    "long outage": (LONG_OUTAGE, LONG_OUTAGE),
+}
+
+
+@dataclass(frozen=True)
+class Step:
+    target: str
+    kind: str
+    after: float
+    """Seconds into its round."""
+    seconds: float
+    seed: int
+    """For the choices that are left, such as which worker."""
+
+
+def rounds(seed: int, targets: Sequence[str], *, cluster: bool = False) -> Iterator[list[Step]]:
+    dice = random.Random(seed)
+    kinds = _KINDS | ({"kafka": (*_IN_A_CLUSTER, "lost reply")} if cluster else {})
+    decks = {target: _deal(kinds[target], dice) for target in targets}
+    # In turn rather than by chance, so that a few consecutive seeds reach every server.
+    servers = [target for target in targets if target != "worker"]
+    outages = itertools.islice(itertools.cycle(servers), 2 * seed % len(servers), None)
+
+    def step(target: str, kind: str, after: float = 0.0) -> Step:
+        seconds = dice.uniform(*_SECONDS.get(kind, (2.0, 6.0)))
+        return Step(target, kind, after + dice.uniform(0, 2), seconds, dice.getrandbits(32))
+
+    for number in itertools.count():
+        if number % _LONG_EVERY == 2:
+            down = next(outages)
+            others = [target for target in targets if target != down]
+            yield [step(down, "long outage")] + [
+                step(target, next(decks[target]), after) for after in (2, 18) for target in others
+            ]
+            continue
+        chosen = [target for target in targets if dice.random() < _CHANCES[target]] or ["worker"]
+        steps = []
+        if "worker" in chosen:
+            chosen.remove("worker")
+            steps.append(step("worker", next(decks["worker"])))
+            if steps[0].kind == "kill -9":  # nothing else may stall telegrams, to time it alone
+                chosen = [target for target in chosen if target in ("rabbitmq", "rt")]
+        yield steps + [step(target, next(decks[target])) for target in chosen]
+
+
+def _deal(kinds: Sequence[str], dice: random.Random) -> Iterator[str]:
+    """Every kind has its turn before any has a second."""
+    while True:
+        yield from dice.sample(kinds, len(kinds))

@@ -1,0 +1,48 @@
+"""Publishes a pipeline's messages at a steady rate, and records each answer."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, suppress
+from typing import Protocol, TypeAlias
+
+from benchmarks.chaos.history import Ack, Sent
+
+Publish: TypeAlias = Callable[[Sequence[bytes], list[Ack]], Awaitable[None]]
+"""Sends the bodies, and changes the answer of each that it learns more about."""
+
+_TICK = 0.2
+_CATCH_UP = 5
+"""After its broker's outage, a source sends at up to this many times its rate."""
+
+
+class Feed(Protocol):
+    sent: Sent
+    rate: float
+
+    def next(self) -> int:
+        """The number of the message to publish now: a new one, or an earlier one again."""
+
+    def body(self, number: int) -> bytes: ...
+
+    def connect(self) -> AbstractAsyncContextManager[Publish]:
+        """Any trouble with the connection is an `OSError`."""
+
+
+async def flow(feed: Feed, stop: asyncio.Event) -> None:
+    """A publish without an answer is not repeated: the checker allows it either fate."""
+    start, most = time.monotonic(), max(int(feed.rate * _TICK * _CATCH_UP), 1)
+    while not stop.is_set():
+        with suppress(OSError):
+            async with feed.connect() as publish:
+                while not stop.is_set():
+                    owed = int((time.monotonic() - start) * feed.rate) - len(feed.sent)
+                    numbers = [feed.next() for _ in range(min(owed, most))]
+                    acks = [Ack.UNKNOWN] * len(numbers)
+                    try:
+                        await publish([feed.body(number) for number in numbers], acks)
+                    finally:
+                        for number, ack in zip(numbers, acks, strict=True):
+                            feed.sent.answer(number, ack)
+                    await asyncio.sleep(_TICK)
+        await asyncio.sleep(_TICK)
