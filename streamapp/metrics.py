@@ -1,8 +1,13 @@
 """Every ``streamapp_*`` metric. No label takes its value from a message."""
 
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
 from typing import get_args
 
-from prometheus_client import Counter, Gauge, Histogram, disable_created_metrics
+from prometheus_client import REGISTRY, Counter, Gauge, Histogram, Metric, disable_created_metrics
+from prometheus_client.core import HistogramMetricFamily
+from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
 
 from streamapp.message import Status
 
@@ -31,6 +36,38 @@ def _histogram(name: str, meaning: str) -> Histogram:
     return metric
 
 
+class BatchHistogram(Collector):
+    """Takes a batch of values at once, for a tenth of what `Histogram.observe` costs for each."""
+
+    _BOUNDS = (*_SECONDS, float("inf"))
+
+    def __init__(self, name: str, meaning: str) -> None:
+        self._name, self._meaning = name, meaning
+        self._counts: dict[str, list[int]] = {}
+        self._sums: dict[str, float] = {}
+        REGISTRY.register(self)
+
+    def observe(self, pipeline: str, seconds: Iterable[float]) -> None:
+        """A negative value, which another host's clock can cause, counts as zero."""
+        values = sorted(seconds)
+        counts = self._counts.setdefault(pipeline, [0] * len(self._BOUNDS))
+        for place, bound in enumerate(self._BOUNDS):
+            counts[place] += bisect_right(values, bound)
+        self._sums[pipeline] = self._sums.get(pipeline, 0) + sum(values[bisect_right(values, 0) :])
+
+    def collect(self) -> Iterator[Metric]:
+        family = HistogramMetricFamily(self._name, self._meaning, labels=["pipeline"])
+        for pipeline, counts in self._counts.items():
+            buckets = list(zip(map(floatToGoString, self._BOUNDS), counts, strict=True))
+            family.add_metric([pipeline], buckets, self._sums[pipeline])
+        yield family
+
+
+# The worker
+BUILD = Gauge("streamapp_build_info", "Always 1", ["version", "rev"])
+READY = Gauge("streamapp_ready", "1 while /readyz would answer 200")
+PIPELINE = Gauge("streamapp_pipeline_info", "Always 1", ["pipeline", "source"])
+
 # Delivery
 MESSAGES = Counter("streamapp_messages_total", "Deliveries by outcome", ["pipeline", "outcome"])
 RETRIES = Counter("streamapp_retries_total", "Retries scheduled", ["pipeline", "reason"])
@@ -43,9 +80,7 @@ DEAD_LETTERS_OPEN = Gauge(
 )
 RESTORED = _counter("restored_total", "Effects that the restore step had to put back")
 HANDLER_SECONDS = _histogram("handler_seconds", "Duration of one call of the handler")
-END_TO_END_SECONDS = _histogram(
-    "end_to_end_seconds", "From first entry to done, for the oldest message of each batch"
-)
+END_TO_END_SECONDS = BatchHistogram("streamapp_end_to_end_seconds", "From first entry to done")
 HOLDS = _counter("holds_total", "Holds begun")
 HOLD_SECONDS = _gauge("hold_seconds", "Age of the present hold, or 0")
 PAUSED = _gauge("paused", "1 while an operator has paused the pipeline")
@@ -79,10 +114,13 @@ DEAD_LETTER_COPY_FAILURES = _counter("dead_letter_copy_failures_total", "Copies 
 DEPENDENCY_UP = Gauge(
     "streamapp_dependency_up", "1 if the last check passed", ["pipeline", "dependency"]
 )
-DATABASE_SECONDS = _histogram("database_seconds", "Time that a connection was in use")
-DATABASE_ERRORS = _counter("database_errors_total", "Failed uses of the database")
+_POOL = ("pipeline", "dependency")
+DATABASE_SECONDS = Histogram(
+    "streamapp_database_seconds", "Time that a connection was in use", _POOL, buckets=_SECONDS
+)
+DATABASE_ERRORS = Counter("streamapp_database_errors_total", "Failed uses of the database", _POOL)
 DATABASE_CONNECTIONS = Gauge(
-    "streamapp_database_connections", "Connections: in_use, idle and max", ["pipeline", "state"]
+    "streamapp_database_connections", "Connections: in_use, idle and max", [*_POOL, "state"]
 )
 
 
@@ -90,6 +128,7 @@ def start_at_zero(pipeline: str) -> None:
     """A series that appears only with its first event hides that event from ``rate``."""
     for metric in _per_pipeline:
         metric.labels(pipeline)
+    END_TO_END_SECONDS.observe(pipeline, ())
     for counter, values in (
         (MESSAGES, get_args(Status)),
         (RETRIES, RETRY_REASONS),

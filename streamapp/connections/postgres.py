@@ -8,8 +8,10 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
+from weakref import WeakSet
 
 import asyncpg
 from asyncpg.transaction import Transaction
@@ -40,6 +42,9 @@ _SESSION = (
     # Compiling costs more than a short statement can gain.
     "jit = off",
 )
+
+
+_pools: WeakSet["Postgres"] = WeakSet()
 
 
 class _Transaction(Transaction):
@@ -80,6 +85,7 @@ class Postgres(Dependency):
         self._idle: list[asyncpg.Connection] = []
         self._busy: set[asyncpg.Connection] = set()
         self._for_checks: list[asyncpg.Connection] = []
+        self._in_use = 0
         if self._url:
             redaction.remember(self._url.get_secret_value())
             self._adopt(PostgresSettings.model_construct(url=self._url))
@@ -92,7 +98,7 @@ class Postgres(Dependency):
             self._adopt(settings.postgres)
         if self._migrations:
             self._schema = Schema(self._migrations, pipeline, self.name)
-        self._count_connections()
+        self._export_metrics()
 
     def _adopt(self, settings: PostgresSettings) -> None:
         self._settings = settings
@@ -109,17 +115,17 @@ class Postgres(Dependency):
         """An asyncpg connection from the pool."""
         await self._wait_for_slot()
         started = time.monotonic()
+        self._in_use += 1
         try:
             async with self._borrow(self._idle) as connection:
-                self._count_connections()
                 yield connection
         except BaseException:
-            metrics.DATABASE_ERRORS.labels(self._pipeline).inc()
+            metrics.DATABASE_ERRORS.labels(*self._labels).inc()
             raise
         finally:
             self._slots.release()
-            metrics.DATABASE_SECONDS.labels(self._pipeline).observe(time.monotonic() - started)
-            self._count_connections()
+            self._in_use -= 1
+            metrics.DATABASE_SECONDS.labels(*self._labels).observe(time.monotonic() - started)
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[asyncpg.Connection]:
@@ -255,10 +261,25 @@ class Postgres(Dependency):
             while idle:
                 idle.pop().terminate()
 
-    def _count_connections(self) -> None:
-        counts = len(self._busy), len(self._idle), self._options.max_conns
-        for state, count in zip(("in_use", "idle", "max"), counts, strict=True):
-            metrics.DATABASE_CONNECTIONS.labels(self._pipeline, state).set(count)
+    @property
+    def _labels(self) -> tuple[str, str]:
+        return self._pipeline, self.name
+
+    def _export_metrics(self) -> None:
+        _pools.add(self)
+        metrics.DATABASE_ERRORS.labels(*self._labels)
+        metrics.DATABASE_SECONDS.labels(*self._labels)
+        for state in self._connections():
+            gauge = metrics.DATABASE_CONNECTIONS.labels(*self._labels, state)
+            gauge.set_function(partial(_count_connections, self._labels, state))
+
+    def _connections(self) -> dict[str, int]:
+        return {"in_use": self._in_use, "idle": len(self._idle), "max": self._options.max_conns}
+
+
+def _count_connections(labels: tuple[str, str], state: str) -> int:
+    """Pools can share their labels, as the dead-letter indexes' do."""
+    return sum(pool._connections()[state] for pool in _pools if pool._labels == labels)
 
 
 def _state(error: Exception) -> str:

@@ -28,8 +28,9 @@ async def report(pipeline: Pipeline, items: Sequence[Item]) -> None:
         if item.status != "done":
             _describe(log, pipeline, item)
     if counts["done"]:
-        first = min(item.envelope.received for item in items if item.status == "done")
-        metrics.END_TO_END_SECONDS.labels(pipeline.name).observe(max(time.time() - first, 0))
+        now = time.time()
+        ages = [now - item.envelope.received for item in items if item.status == "done"]
+        metrics.END_TO_END_SECONDS.observe(pipeline.name, ages)
     if counts["replayed"]:
         log.info("Read %d settled records again, without calling the handler", counts["replayed"])
     if observe := pipeline._steps.observe:

@@ -2,12 +2,11 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Callable, Sequence, Set
 
 from aiokafka import TopicPartition
 
-from streamapp import metrics
+from streamapp import clock, metrics
 from streamapp.bridges.base import Inlet
 from streamapp.bridges.sources import bridge_for
 from streamapp.connections import overflow
@@ -70,7 +69,7 @@ class Station:
         tenure = self._app.batches.tenure
         batches = tenure.in_hand.values() if tenure else ()
         heads = [it.records[0] for it in batches if it.partition.topic == self._topics.input]
-        return max([0.0, *(time.time() - record.timestamp / 1000 for record in heads)])
+        return max([0.0, *(clock.now() - record.timestamp / 1000 for record in heads)])
 
     # Delivery's outbox
 
@@ -141,6 +140,7 @@ class Station:
     def _export_metrics(self) -> None:
         name, topics = self.plan.name, self._topics
         metrics.start_at_zero(name)
+        metrics.PIPELINE.labels(name, self.plan.source).set(1)
         metrics.PARTITIONS.labels(name).set_function(lambda: len(self.partitions))
         metrics.LAG.labels(name).set_function(lambda: self.lag([topics.input]))
         metrics.RETRIES_WAITING.labels(name).set_function(lambda: self.lag(topics.retries))

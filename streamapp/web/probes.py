@@ -10,6 +10,7 @@ from typing import Any
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
+from streamapp import metrics
 from streamapp.runtime.application import Application
 from streamapp.runtime.station import Station
 
@@ -27,6 +28,8 @@ class Probes:
             "rev": os.environ.get("STREAMAPP_BUILD_REV", "unknown"),
             "built_at": os.environ.get("STREAMAPP_BUILD_TIME", "unknown"),
         }
+        metrics.BUILD.labels(self._build["version"], self._build["rev"]).set(1)
+        metrics.READY.set_function(lambda: not any(self._obstacles()))
         app.pages.add_routes(
             [
                 web.get("/metrics", self._metrics),

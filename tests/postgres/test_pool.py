@@ -35,7 +35,7 @@ async def test_errors_are_sorted_and_transactions_are_atomic(site, open_database
         await database.execute("DO $$ BEGIN RAISE disk_full; END $$")
 
     assert [tuple(row) for row in await database.fetch("SELECT id FROM orders")] == [(1,)]
-    labels = {"pipeline": site.name}
+    labels = {"pipeline": site.name, "dependency": "postgres"}
     assert REGISTRY.get_sample_value("streamapp_database_errors_total", labels) == 7
     gauge = "streamapp_database_connections"
     assert REGISTRY.get_sample_value(gauge, labels | {"state": "in_use"}) == 0
