@@ -20,6 +20,7 @@ MAX_RECORD = 1_000_000
 MAX_BODY = 900_000
 MAX_HEADERS = 32_000
 MAX_KEY = 256
+MAX_NAME = 500
 MAX_ERROR = 1_000
 MAX_HISTORY = 10
 MAX_RESULT = 1_000
@@ -365,6 +366,34 @@ class PipelineReport(msgspec.Struct, kw_only=True):
     """Each one's problem, or None while it is up."""
 
 
+class JobReport(msgspec.Struct, kw_only=True):
+    """An action on dead letters that was started from the console."""
+
+    id: str
+    action: str
+    terms: dict[str, str]
+    """Its filter, as the console's address has it."""
+    by: str
+    started: datetime
+    dry_run: bool
+    rate: float | None
+    state: Literal["running", "done", "stopped", "failed"] = "running"
+    ended: datetime | None = None
+    note: str = ""
+    """Why it stopped or failed."""
+    matched: int = 0
+    seen: int = 0
+    done: int = 0
+    skipped: dict[str, int] = {}
+
+
+class JobStop(msgspec.Struct, tag="stop", kw_only=True):
+    """Asks the worker that runs a job to stop it. Key: ``stop/JOB``."""
+
+    v: int = VERSION
+    by: str
+
+
 class WorkerReport(msgspec.Struct, tag="worker", kw_only=True):
     """A worker's heartbeat. Key: ``worker/ID``."""
 
@@ -375,3 +404,4 @@ class WorkerReport(msgspec.Struct, tag="worker", kw_only=True):
     at: datetime
     """By the worker's own clock."""
     pipelines: dict[str, PipelineReport]
+    jobs: list[JobReport] = []

@@ -15,7 +15,7 @@ from streamapp.connections.kafka import Kafka
 from streamapp.delivery.reading import partition_key
 from streamapp.dependency import Dependency
 from streamapp.errors import DependencyDown
-from streamapp.records import MAX_BODY, Envelope, Outgoing
+from streamapp.records import MAX_BODY, MAX_NAME, Envelope, Outgoing
 from streamapp.settings.plans import Plan
 
 log = logging.getLogger(__name__)
@@ -57,6 +57,10 @@ class Inlet:
             if len(body) > MAX_BODY:
                 kept = await overflow.keep(self._kafka, self._topics.overflow, body)
                 envelope, body = msgspec.structs.replace(envelope, overflow=kept), body[:_PREVIEW]
+            # A sender chooses these two, and must not be able to make the record too large.
+            if len(envelope.transport_id) > MAX_NAME or len(envelope.subject) > MAX_NAME:
+                envelope.transport_id = envelope.transport_id[:MAX_NAME]
+                envelope.subject = envelope.subject[:MAX_NAME]
             key = partition_key(pipeline, envelope, body)
             partitions[partition_for(key, count)].append((key, body, envelope.as_headers()))
         writes = [self._kafka.write(self._topics.input, *part) for part in partitions.items()]

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
 from typing import Any
@@ -11,6 +12,7 @@ from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.errors import KafkaError, UnknownTopicOrPartitionError
 from aiokafka.protocol.metadata import MetadataRequest
 
+from streamapp import clock
 from streamapp.dependency import Dependency
 from streamapp.errors import DependencyDown
 from streamapp.records import MAX_RECORD, Outgoing
@@ -58,11 +60,17 @@ class Kafka(Dependency):
         """
         offset = -1
         async with self._producing() as producer:
+            async with asyncio.timeout(TIMEOUT):
+                if partition not in await producer.partitions_for(topic):
+                    raise DependencyDown("kafka", f"{topic} has no partition {partition}")
             for batch in _batches(producer, records):
                 # One at a time: a later batch must not land ahead of one that failed.
                 async with asyncio.timeout(TIMEOUT):
-                    sent = await producer.send_batch(batch, topic, partition=partition)
-                    offset = (await sent).offset + batch.record_count() - 1
+                    asked = time.time()
+                    confirmed = await (await producer.send_batch(batch, topic, partition=partition))
+                offset = confirmed.offset + batch.record_count() - 1
+                if confirmed.timestamp > 0:  # the broker stamps this topic's records itself
+                    clock.learn(confirmed.timestamp / 1000, asked)
         self.sent[topic] += len(records)
         return offset
 
@@ -71,8 +79,8 @@ class Kafka(Dependency):
             if not await producer.client.force_metadata_update():
                 raise ConnectionError("no broker answers")
 
-    async def absent(self, topics: Iterable[str]) -> set[str]:
-        """Those of the topics that the cluster says it does not have."""
+    async def partition_counts(self, topics: Iterable[str]) -> dict[str, int]:
+        """Zero for a topic that is not there, and nothing for one in any other trouble."""
         request = MetadataRequest(list(topics), allow_auto_topic_creation=False)
         async with self._producing() as producer, asyncio.timeout(TIMEOUT):
             client = producer.client
@@ -80,8 +88,11 @@ class Kafka(Dependency):
             for broker in brokers:
                 with contextlib.suppress(KafkaError):  # the others can answer as well
                     response = await client.send(broker, request)
-                    unknown = UnknownTopicOrPartitionError.errno
-                    return {name for code, name, *_ in response.topics if code == unknown}
+                    return {
+                        name: len(partitions)
+                        for code, name, *_, partitions in response.topics
+                        if code in (0, UnknownTopicOrPartitionError.errno)
+                    }
             raise ConnectionError("no broker answers")
 
     @contextlib.asynccontextmanager
@@ -191,12 +202,12 @@ async def _abandon(producer: AIOKafkaProducer) -> None:
 
 
 def _batches(producer: AIOKafkaProducer, records: Sequence[Outgoing]) -> Iterator[Any]:
-    batch = producer.create_batch()
+    batch, now = producer.create_batch(), int(clock.now() * 1000)
     for key, value, pairs in records:
         headers = list(pairs)
-        if batch.append(timestamp=None, key=key, value=value, headers=headers) is None:
+        if batch.append(timestamp=now, key=key, value=value, headers=headers) is None:
             yield batch
             batch = producer.create_batch()
-            batch.append(timestamp=None, key=key, value=value, headers=headers)
+            batch.append(timestamp=now, key=key, value=value, headers=headers)
     if records:
         yield batch

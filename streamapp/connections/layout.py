@@ -25,6 +25,7 @@ from streamapp.settings.plans import Plan
 _DAY = 86400.0
 _BATCH_OVERHEAD = 1000
 _SETTLING = 5.0
+_BROKER_TIME = {"message.timestamp.type": "LogAppendTime"}
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class TopicLayout(Dependency):
         self._topics = plan.topics
         self._kafka = kafka
         self._complete = False
-        self._absent_since: float | None = None
+        self._changed_since: float | None = None
         self._wanted = {topic.name: topic for topic in _wanted(plan)}
         self._layout = Layout(
             partitions=plan.settings.kafka.partitions,
@@ -64,16 +65,19 @@ class TopicLayout(Dependency):
     async def check(self) -> None:
         self._complete = True
         await self._kafka.check()
-        absent = await self._kafka.absent(self._wanted)
-        if not absent:
-            self._absent_since = None
+        counts = await self._kafka.partition_counts(self._wanted)
+        changed = [name for name, count in counts.items() if count != self._wanted[name].partitions]
+        if not changed:
+            self._changed_since = None
             return
         # A broker that has just started, or just heard of a topic, may not know it yet.
-        self._absent_since = self._absent_since or time.monotonic()
-        if time.monotonic() - self._absent_since < _SETTLING:
-            raise DependencyDown("kafka", f"the topic {min(absent)} is missing")
+        self._changed_since = self._changed_since or time.monotonic()
+        if time.monotonic() - self._changed_since < _SETTLING:
+            raise DependencyDown("kafka", f"the topic {changed[0]} is missing or has changed")
+        if counts[changed[0]]:
+            raise SetupError(f"the partition count of the Kafka topic {changed[0]} has changed")
         raise SetupError(
-            f"the Kafka topic {min(absent)} has been deleted, with whatever it held. "
+            f"the Kafka topic {changed[0]} has been deleted, with whatever it held. "
             "Start the worker again to create it afresh"
         )
 
@@ -226,7 +230,8 @@ def _wanted(plan: Plan) -> list[Topic]:
         Topic(topics.changelog, count, _policy("compact,delete", kept + segment + _DAY, segment)),
         Topic(topics.dead_letters, 1, _policy("delete", None, 7 * _DAY)),
         Topic(topics.overflow, 1, _policy("delete", None, 7 * _DAY)),
-        Topic(control_topic(topics.prefix), 1, _policy("compact", None, 600)),
+        # Its timestamps are the broker's, which is how workers learn Kafka's time.
+        Topic(control_topic(topics.prefix), 1, _policy("compact", None, 600) | _BROKER_TIME),
     ]
 
 

@@ -44,6 +44,8 @@ class Delivery:
 
     async def deliver(self, records: Sequence[Record], table: Table, lease: Lease) -> None:
         """Return once the records may be acknowledged (step 6), or raise `Released`."""
+        async with lease.waiting():
+            await self._gate.until_rested()
         for group in self._journal.groups(records):
             await self._deliver(group, table, lease)
             self._journal.clear(group[-1])

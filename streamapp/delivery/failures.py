@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import msgspec
 
-from streamapp import records
+from streamapp import clock, records
 from streamapp.delivery.ports import Outbox
 from streamapp.delivery.reading import Item
 from streamapp.errors import PermanentError
@@ -44,7 +44,7 @@ async def dead_letter(item: Item, partition: int, outbox: Outbox) -> DeadLetter:
         kind=kind_of(item),
         error=error_text(item),
         error_type=type(item.error).__name__,
-        received_at=datetime.now(UTC),
+        received_at=_now(),
         transport_msg_id=envelope.transport_id,
         subject=envelope.subject,
         stream=envelope.stream,
@@ -81,10 +81,14 @@ def _history(item: Item) -> list[Failure]:
     """The first failure and the latest ones, so that a record's size stays capped."""
     history = [
         *item.envelope.history,
-        Failure(item.envelope.attempt, datetime.now(UTC), error_text(item)),
+        Failure(item.envelope.attempt, _now(), error_text(item)),
     ]
     del history[1 : max(len(history) - records.MAX_HISTORY + 1, 1)]
     return history
+
+
+def _now() -> datetime:
+    return datetime.fromtimestamp(clock.now(), UTC)
 
 
 def _short(key: bytes | None) -> bytes | None:

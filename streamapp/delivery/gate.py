@@ -61,9 +61,11 @@ class Gate:
     def is_open(self) -> bool:
         return not (self.paused or any(map(self._blocks, self._needs)))
 
-    async def until_resumed(self) -> None:
+    async def until_rested(self) -> None:
         if (left := self._asleep_until - time.monotonic()) > 0:
             await self.sleep(left)
+
+    async def until_resumed(self) -> None:
         while self.paused:
             await self._resumed.wait()
 

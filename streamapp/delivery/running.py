@@ -132,7 +132,7 @@ class Run:
             item.status = "dead"
         else:
             asked = error.retry_after if isinstance(error, TransientError | DependencyDown) else 0.0
-            # A record must come due while Kafka still has it.
+            # However long a server asks for, the message is tried again within its retention.
             item.status = "retry"
             item.wait = max(delay, min(asked, self._plan.options.retention / 2))
 

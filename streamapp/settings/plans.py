@@ -7,7 +7,7 @@ import os
 import re
 import sys
 import traceback
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import ModuleType
 from typing import Any, Literal
 
@@ -57,7 +57,9 @@ class Plan:
     @property
     def schedule(self) -> Schedule:
         nats = self.settings.nats if self.source == "nats" else None
-        return Schedule.of(self.options.retry, nats.consumer_rules if nats else None)
+        schedule = Schedule.of(self.options.retry, nats.consumer_rules if nats else None)
+        # A record that waits longer is written anew, well before Kafka would delete it.
+        return replace(schedule, longest_stay=self.options.retention / 4)
 
 
 def load_plans(settings: Settings) -> list[Plan]:

@@ -1,6 +1,7 @@
 """When a failed message is tried again, and on which topic it waits."""
 
 import bisect
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,6 +15,7 @@ class Schedule:
     delays: tuple[float, ...]
     """The wait before each retry. The last one repeats."""
     max_deliver: int
+    longest_stay: float = math.inf
 
     @classmethod
     def of(cls, retry: RetrySettings, defaults: ConsumerRules | None = None) -> "Schedule":
@@ -42,7 +44,7 @@ class Schedule:
         stays = sorted({delay for delay in self.delays if delay > 0} or {1.0})[:RETRY_TOPICS]
         while len(stays) < RETRY_TOPICS:
             stays.append(stays[-1] * 4)
-        return tuple(stays)
+        return tuple(min(stay, self.longest_stay) for stay in stays)
 
     def topic_for(self, wait: float) -> int:
         """The index of the topic with the longest stay that does not overshoot."""

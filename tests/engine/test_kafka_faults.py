@@ -6,7 +6,9 @@ import signal
 from aiokafka import AIOKafkaProducer, TopicPartition
 from aiokafka.admin import RecordsToDelete
 
+from streamapp.bridges.base import Inlet
 from streamapp.connections.kafka import Kafka
+from streamapp.records import VERSION, Envelope
 from tests.support.waiting import eventually, until_equal
 
 
@@ -159,3 +161,25 @@ async def test_an_unusable_data_dir_is_named(site, jobs):
     worker = site.launch(STREAMAPP_WORKER__DATA_DIR="streamapp.toml/below-a-file")
     assert await worker.exited() == 1
     assert "Set worker.data_dir to a folder that this user can write" in worker.log
+
+
+async def test_a_retry_keeps_its_time_between_workers_whose_clocks_are_minutes_apart(site, jobs):
+    jobs.configure(retry={"backoff": ["5s"]})
+    worker = await site.worker(CLOCK_SKEW="-300")
+    assert "clock is 300 s behind Kafka's" in worker.log
+    for name, skew in (("not early", "300"), ("not late", "-300")):
+        await jobs.send({"id": name, "fail": 1})
+        await eventually(lambda it=worker: it.metric("streamapp_retries_total"))
+        await worker.stop()
+        worker = await site.worker(CLOCK_SKEW=skew)
+        (gap,) = await eventually(lambda it=name: jobs.gaps(it))
+        assert gap >= 4.5  # Kafka's time is learnt to within half a round trip
+
+
+async def test_an_outsize_transport_id_does_not_block_the_bridge(site, jobs):
+    await site.worker()
+    kafka = Kafka(site.settings.kafka)
+    envelope = Envelope(VERSION, "origin", 0, subject="s" * 10**6, transport_id="x" * 10**6)
+    await Inlet(site.plan("jobs"), kafka).write_once([(envelope, b'{"id": 1}')])
+    await kafka.close()
+    await until_equal(jobs.effects, ["1"])

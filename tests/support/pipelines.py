@@ -14,6 +14,10 @@ from pathlib import Path
 
 from streamapp import PermanentError, Pipeline, Postgres, TransientError
 
+if skew := float(os.environ.get("CLOCK_SKEW", 0)):  # as if this worker's machine were set wrongly
+    true_time = time.time
+    time.time = lambda: true_time() + skew
+
 database = Postgres(migrations=Path(__file__).with_name("migrations"))
 jobs = Pipeline(
     "jobs",
