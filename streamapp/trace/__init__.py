@@ -38,14 +38,21 @@ async def trace(
         raise StreamappError(f"give an id of 1 to {_MAX_ID:,} characters")
     if since > until:
         raise StreamappError("the range ends before it begins")
-    stories, truncated = [], False
     for plan in plans:
         await TopicLayout(plan, kafka).require()
-        async with kafka.consumer() as consumer:
-            trails = await search(consumer, plan, id, since, until)
-            await follow(consumer, plan, trails)
-        stories += await asyncio.gather(*(tell(plan, trail) for trail in trails.values()))
-        truncated |= trails.truncated
+    stories: list[Story] = []
+    truncated = False
+    async with kafka.consumer() as consumer:
+        # Decoding costs more than reading, and an id is nearly always there in the bytes. But an
+        # identity can be any function of a message, so only a thorough search may answer "none".
+        for thorough in (False, True):
+            for plan in plans:
+                trails = await search(consumer, plan, id, since, until, thorough=thorough)
+                await follow(consumer, plan, trails)
+                stories += await asyncio.gather(*(tell(plan, it) for it in trails.values()))
+                truncated |= trails.truncated
+            if stories:
+                break
     stories.sort(key=lambda story: (story.received, story.origin))
     return Trace(
         id=id,

@@ -61,6 +61,11 @@ async def _dead_letters(
                     continue  # junk
                 item = last_delivery(plan.pipeline, letter)
                 trail.note(item, letter.partition, record.timestamp / 1000)
+                letter.body, letter.body_base64, letter.headers = (
+                    "",
+                    None,
+                    {},
+                )  # not told, and large
             if len(trail.entries) < MAX_NOTES:
                 trail.entries.append(parsed._replace(value=b""))
 

@@ -19,32 +19,31 @@ _DEAD_LETTER_ID = re.compile(r"[0-9a-f]{20}-\d+")
 
 
 async def search(
-    consumer: AIOKafkaConsumer, plan: Plan, id: str, since: datetime, until: datetime
+    consumer: AIOKafkaConsumer,
+    plan: Plan,
+    id: str,
+    since: datetime,
+    until: datetime,
+    *,
+    thorough: bool,
 ) -> Trails:
-    trails, query = Trails(), _Query(plan.pipeline, id)
-    if _DEAD_LETTER_ID.fullmatch(query.folded):
+    """Unless ``thorough``, only the records that show the id's first word are decoded."""
+    trails, query, topics = Trails(), _Query(plan.pipeline, id), plan.topics
+    if _DEAD_LETTER_ID.fullmatch(query.folded) and not thorough:
         # Dead letters never expire and their ids never recur, so the range does not apply.
-        async for record in scan(consumer, [plan.topics.dead_letters], [0], START):
+        async for record in scan(consumer, [topics.dead_letters], [0], START):
             if record.key == query.folded.encode():
                 _add_dead_letter(trails, plan, record, None)
-        if trails:
-            return trails
+        return trails
 
-    # Decoding costs more than reading, so first try only the records that show the id's first
-    # word. But an identity can be any function of a message: if that finds nothing, try all.
-    topics, partitions = plan.topics, range(plan.settings.kafka.partitions)
-    for clue in dict.fromkeys([query.first_word, b""]):
-        async for record in scan(
-            consumer, [topics.input, *topics.retries], partitions, since, until
-        ):
-            if _shows(record, clue):
-                for item in filter(query.matches, read_records(plan.pipeline, [record])):
-                    trails.add(item, record.partition, record.timestamp / 1000, make_room=True)
-        async for record in scan(consumer, [topics.dead_letters], [0], since, until):
-            if _shows(record, clue):
-                _add_dead_letter(trails, plan, record, query)
-        if trails:
-            break
+    partitions = range(plan.settings.kafka.partitions)
+    async for record in scan(consumer, [topics.input, *topics.retries], partitions, since, until):
+        if thorough or _shows(record, query.first_word):
+            for item in filter(query.matches, read_records(plan.pipeline, [record])):
+                trails.add(item, record.partition, record.timestamp / 1000, make_room=True)
+    async for record in scan(consumer, [topics.dead_letters], [0], since, until):
+        if thorough or _shows(record, query.first_word):
+            _add_dead_letter(trails, plan, record, query)
     return trails
 
 

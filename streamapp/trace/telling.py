@@ -1,7 +1,6 @@
 """Turns a trail into a story."""
 
 import asyncio
-from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from streamapp.deadletters.fold import Fold
@@ -22,11 +21,9 @@ _PAST = {"redrive": "redriven", "discard": "discarded", "restore": "restored"}
 async def tell(plan: Plan, trail: Trail) -> Story:
     first = trail.first.envelope
     received = _time(first.received)
-    source = f"from {first.subject[:_MAX_NAME]}" if first.subject else "from `streamapp send`"
+    source = f"from {first.subject[:_MAX_NAME]}" if first.subject else ""
     fold = Fold({}, trail.entries)
-    past = [*_failures(trail), *_repairs(fold)]
-    past.sort(key=lambda event: event.at.timestamp())
-    events = [Event(received, "received", source), *past]
+    events = [Event(received, "received", source), *_past(trail, fold)]
     state = _conclude(trail, fold, events)
     message = trail.latest.message
     story = Story(
@@ -87,21 +84,30 @@ def _as_dead_letter(trail: Trail, fold: Fold) -> State | None:
     return "discarded" if state.status == "discarded" else "dead"
 
 
-def _failures(trail: Trail) -> Iterator[Event]:
-    for (_, attempt), failure in sorted(trail.failures.items()):
-        yield Event(failure.at, "failed", f"attempt {attempt}: {failure.error[:_MAX_TEXT]}")
+def _past(trail: Trail, fold: Fold) -> list[Event]:
+    """In order of cause and effect, since the times come from several clocks.
 
-
-def _repairs(fold: Fold) -> Iterator[Event]:
-    """An entry written twice, or an action that lost to another, is no part of the story."""
+    An entry written twice, or an action that lost to another, is no part of the story.
+    """
+    events = [
+        (redrive, Event(failure.at, "failed", f"attempt {attempt}: {failure.error[:_MAX_TEXT]}"))
+        for (redrive, attempt), failure in sorted(trail.failures.items())
+    ]
     for _, (_, fact, _) in fold.counted:
         if isinstance(fact, DeadLetter):
-            yield Event(fact.received_at, "dead_letter", f"{fact.id} ({fact.kind})", fact.id)
+            text = f"{fact.id} ({fact.kind})"
+            events.append((fact.redrive, Event(fact.received_at, "dead_letter", text, fact.id)))
         elif isinstance(fact, Action):
-            text = f"by {fact.by[:_MAX_NAME]}"
-            text += ", with an edited body" * bool(fact.body) + ", to be stored anyway" * fact.force
-            text += f": {fact.reason[:_MAX_TEXT]}" * bool(fact.reason)
-            yield Event(fact.at, _PAST[fact.action], text, fact.id)
+            event = Event(fact.at, _PAST[fact.action], _action(fact), fact.id)
+            events.append((fold.new[fact.id].redrive, event))
+    return [event for _, event in sorted(events, key=lambda pair: pair[0])]
+
+
+def _action(action: Action) -> str:
+    edited = ", with an edited body" if action.body else ""
+    forced = ", to be stored anyway" if action.force else ""
+    reason = f": {action.reason[:_MAX_TEXT]}" if action.reason else ""
+    return f"by {action.by[:_MAX_NAME]}{edited}{forced}{reason}"
 
 
 def _time(seconds: float) -> datetime:
