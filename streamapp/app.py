@@ -16,6 +16,7 @@ from streamapp.runtime.station import Station
 from streamapp.settings.load import load
 from streamapp.settings.model import LogSettings, Settings
 from streamapp.settings.plans import load_plans
+from streamapp.web import console
 from streamapp.web.probes import Probes
 
 log = logging.getLogger("streamapp")
@@ -36,9 +37,21 @@ def build(settings: Settings) -> Application:
                 "and leave dead letters. List what it calls in needs=[...]",
                 station.plan.name,
             )
-    Reporter(app, stations, ControlFollower(app, stations))
+    reporter = Reporter(app, stations, ControlFollower(app, stations))
+    console.mount(app, [station.plan for station in stations], reporter)
     Probes(app, stations)
+    if settings.telemetry.enabled:
+        _add_tracing(app, stations)
     return app
+
+
+def _add_tracing(app: Application, stations: list[Station]) -> None:
+    from streamapp.tracing import Tracing
+
+    tracing = Tracing(app.settings.telemetry)
+    for station in stations:
+        tracing.instrument(station.plan.steps)
+    app.after_leaving.append(tracing.close)
 
 
 def _refuse_pytables() -> None:

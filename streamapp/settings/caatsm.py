@@ -40,6 +40,7 @@ _SHARED = [
     *_within("postgres", "url max_conns"),
     *_within("log", "level format"),
     *_within("monitoring", "addr health_timeout"),
+    *_within("telemetry", "enabled endpoint insecure"),
 ]
 _MEANINGLESS = [
     *_within("nats", "client cluster dlq_stream auto_provision consumer_rules.replay_policy"),
@@ -50,7 +51,6 @@ _MEANINGLESS = [
     *_within("log", "output file max_size max_backups max_age compress development"),
     *_within("log", "disable_caller disable_stacktrace"),
     *_within("log.sampling", "initial thereafter tick"),
-    *_within("telemetry", "enabled endpoint insecure"),
     *_within("monitoring", "disabled enable_metrics enable_health read_timeout write_timeout"),
     *_within("aftn", "enable_sequence_gap_detection"),
 ]
@@ -61,7 +61,6 @@ _OWN_SECTIONS = (
     "aftn",
     "app",
     "timeouts",
-    "telemetry",
     "log.sampling",
 )
 

@@ -229,6 +229,33 @@ class LogSettings(Section):
     """One line of text, or one JSON object, for each event."""
 
 
+def _collector(endpoint: str) -> str:
+    if not re.fullmatch(
+        r"((?i:https?)://)?(\[[\da-fA-F:]+\]|[\w.-]+)(:\d{1,5})?(/\S*)?|", endpoint
+    ):
+        raise ValueError('expected an address such as "collector:4318", or an http(s) URL')
+    return endpoint
+
+
+class TelemetrySettings(Section):
+    enabled: bool = False
+    """Export OpenTelemetry spans. Needs the extra `otel`."""
+    endpoint: Annotated[str, AfterValidator(_collector)] = ""
+    """The OTLP/HTTP collector, as `host:port` or a URL. Default: `OTEL_EXPORTER_OTLP_ENDPOINT`."""
+    insecure: bool = False
+    """Reach a `host:port` by HTTP rather than HTTPS."""
+    sample_ratio: Annotated[float, Field(ge=0, le=1)] = 1.0
+    """The share to trace of messages without a `traceparent`. Others follow its sampled flag."""
+
+    @property
+    def url(self) -> str | None:
+        if not self.endpoint:
+            return None
+        scheme, _, rest = self.endpoint.rpartition("://")
+        host, _, path = rest.partition("/")
+        return f"{scheme or ('http' if self.insecure else 'https')}://{host}/{path or 'v1/traces'}"
+
+
 class Settings(Section):
     kafka: KafkaSettings = KafkaSettings()
     worker: WorkerSettings = WorkerSettings()
@@ -239,5 +266,6 @@ class Settings(Section):
     monitoring: MonitoringSettings = MonitoringSettings()
     console: ConsoleSettings = ConsoleSettings()
     log: LogSettings = LogSettings()
+    telemetry: TelemetrySettings = TelemetrySettings()
     pipelines: dict[str, dict[str, Any]] = Field(default={}, repr=False)
     """Each section is checked against its own pipeline's settings, when that is loaded."""

@@ -168,7 +168,7 @@ async def test_a_worker_continues_where_go_caatsm_stopped(site):
 
         events = [json.loads(line) for line in worker.log.splitlines()]
         warnings = [event["message"] for event in events if event["level"] == "WARNING"]
-        for words in ("app.batch_size, telemetry.enabled", "--max-deliver=-1", "--discard=new"):
+        for words in ("no effect: app.batch_size.", "--max-deliver=-1", "--discard=new"):
             assert sum(words in warning for warning in warnings) == 1, words
 
         # Going back: go-caatsm finds its tables and its consumer as it left them.
