@@ -9,13 +9,14 @@ from collections.abc import Awaitable, Callable
 from benchmarks.chaos.schedule import Step
 from benchmarks.chaos.servers import Servers
 from benchmarks.chaos.workers import Fleet
+from tests.support.kafka_proxy import PRODUCE, requests_of
 from tests.support.proxy import Proxy
 
 _PATIENCE = 8.0
 """How long a lost reply waits for a write to happen."""
 
 _WRITES = {
-    "kafka": [lambda request: request[4:6] == b"\0\0"],  # the API key of Produce
+    "kafka": [requests_of(PRODUCE)],
     "postgres": [b'"FF"', b'"FF"', b"alarm-"],  # telegrams' rows, or an alarm's intent
     "nats": [b"PUB telegram.json"],
     "rt": [b"POST /REST/2.0/ticket"],

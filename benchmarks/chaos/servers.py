@@ -16,8 +16,8 @@ from streamapp.errors import DependencyDown
 from streamapp.records import Topics
 from streamapp.settings.model import KafkaSettings
 from streamapp.stack import KAFKA_CLUSTER, Stack
-from streamapp.stack.ports import HOST
 from tests.alarms.rt_site import RtSite
+from tests.support.kafka_proxy import kafka_proxy
 from tests.support.proxy import Proxy
 from tests.support.rt import RequestTracker
 
@@ -109,7 +109,7 @@ class Servers:
 
     def _start_stack(self) -> None:
         stack = self.stack
-        self.proxies["kafka"] = [self._proxied_listener(name) for name in self._brokers]
+        self.proxies["kafka"] = [kafka_proxy(stack, name) for name in self._brokers]
         # Frequent checkpoints keep the database's own recovery from kill -9 short.
         stack.configure("postgres", "checkpoint_timeout = 30s")
         stack.up()
@@ -122,18 +122,3 @@ class Servers:
             self._tracker.start()
             self.rt = RtSite(self._tracker)
             self.proxies["rt"] = [Proxy(self._tracker.url)]
-
-    def _proxied_listener(self, broker: str) -> Proxy:
-        """A broker tells clients where to connect, so it needs a listener that names the proxy."""
-        direct, controller, hidden = (
-            f"{HOST}:{self.stack.port(broker + role)}" for role in ("", ".controller", ".proxied")
-        )
-        proxy = Proxy(hidden)
-        lines = [
-            f"listeners=PLAINTEXT://{direct},CONTROLLER://{controller},PROXIED://{hidden}",
-            f"advertised.listeners=PLAINTEXT://{direct},PROXIED://{proxy.url}",
-            "listener.security.protocol.map="
-            "CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,PROXIED:PLAINTEXT",
-        ]
-        self.stack.configure(broker, "\n".join(lines))
-        return proxy

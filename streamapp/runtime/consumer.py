@@ -13,6 +13,7 @@ from faust.types.tuples import ConsumerMessage
 
 from streamapp.connections.kafka import TIMEOUT, Kafka, as_outage, close_quietly
 from streamapp.errors import DependencyDown
+from streamapp.runtime.session import Session
 from streamapp.runtime.tenure import Batch, Tenure
 
 log = logging.getLogger(__name__)
@@ -88,6 +89,7 @@ class BatchConsumer(mode.Service, ConsumerRebalanceListener):  # type: ignore[mi
         async with asyncio.timeout(TIMEOUT):
             await consumer.start()
         consumer._fetcher._prefetch_backoff = 0.01  # how long one busy partition delays the others
+        self._session = Session(consumer, session)
         consumer.subscribe(topics, listener=self)
         while True:
             await asyncio.sleep(0.5)
@@ -124,7 +126,8 @@ class BatchConsumer(mode.Service, ConsumerRebalanceListener):  # type: ignore[mi
         await self._app.topics.on_partitions_assigned({TP(*it) for it in assigned})
         self._app.on_rebalance_return()
         self._app.on_rebalance_end()
-        self.tenure = Tenure(self._consumer, assigned, self._dispatch, self._expired)
+        self._session.joined()
+        self.tenure = Tenure(self._consumer, self._session, assigned, self._dispatch, self._expired)
         self.problem = None
         for listener in self.on_assigned:
             listener(self.tenure)

@@ -16,6 +16,7 @@ from aiokafka.errors import KafkaError
 
 from streamapp.delivery.lease import Lease
 from streamapp.records import Record
+from streamapp.runtime.session import Session
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +41,7 @@ class Tenure:
     def __init__(
         self,
         consumer: AIOKafkaConsumer,
+        session: Session,
         partitions: Set[TopicPartition],
         dispatch: Callable[[Batch], Awaitable[None]],
         on_expired: Callable[[TopicPartition, int], None],
@@ -52,6 +54,7 @@ class Tenure:
         self.in_hand: dict[TopicPartition, Batch] = {}
         self.last_poll = time.monotonic()
         self._consumer = consumer
+        self._session = session
         self._dispatch = dispatch
         self._on_expired = on_expired
         self._ends: dict[TopicPartition, int] = {}
@@ -136,6 +139,8 @@ class Tenure:
             # Transactions leave harmless gaps. Retention leaves the other kind.
             starts = await self._consumer.beginning_offsets([partition])
             self._skip_to(partition, min(starts[partition], records[0].offset))
+        while self._session.in_doubt:
+            await asyncio.sleep(0.1)
         self.positions[partition] = records[0].offset
         batch = self.in_hand[partition] = Batch()
         batch.records, batch.partition, batch.tenure = records, partition, self
