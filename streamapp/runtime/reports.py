@@ -6,15 +6,15 @@ import secrets
 import socket
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 
-from streamapp.connections.control import Control
+from streamapp.connections.control import Control, Facts
 from streamapp.connections.kafka import Kafka
 from streamapp.connections.workers import INTERVAL, KEY_PREFIX, Roll
 from streamapp.delivery.health import Watch
 from streamapp.errors import DependencyDown
-from streamapp.records import PipelineReport, WorkerReport
+from streamapp.records import JobReport, PipelineReport, WorkerReport
 from streamapp.runtime.application import Application
 from streamapp.runtime.control import ControlFollower
 from streamapp.runtime.station import Station
@@ -31,6 +31,7 @@ class Reporter:
     def __init__(
         self, app: Application, stations: Sequence[Station], follower: ControlFollower
     ) -> None:
+        self.jobs: Callable[[], list[JobReport]] = list
         self._app = app
         self._stations = stations
         self._follower = follower
@@ -41,17 +42,25 @@ class Reporter:
         self._samples = deque([self._sample()], maxlen=_RATE_SAMPLES)
         self._facts_known = list(app.before_joining)
         for station in stations:
-            station.gate.on_change = self._news.set
-        app.batches.on_assigned.append(lambda _: self._news.set())
+            station.gate.on_change = self.announce
+        app.batches.on_assigned.append(lambda _: self.announce())
         app.jobs.append(self._beat)
         app.before_joining.append(self._reported.wait)
         app.after_leaving.append(self._withdraw)
 
+    @property
+    def facts(self) -> Facts:
+        return self._follower.facts
+
+    def announce(self) -> None:
+        """Report now."""
+        self._news.set()
+
     def cluster(self) -> list[WorkerReport]:
         """This worker as it is now, which needs no Kafka, and then the others that are alive."""
         if self._reported.is_set():
-            self._roll.update(self._follower.facts)
-        return [self._report(), *(it for it in self._roll.live() if it.id != self._id)]
+            self._roll.update(self.facts)
+        return [self.report(), *(it for it in self._roll.live() if it.id != self._id)]
 
     async def _beat(self) -> None:
         for ready in self._facts_known:
@@ -59,9 +68,9 @@ class Reporter:
         control = Control(self._app.kafka)
         while True:
             self._news.clear()
-            self._roll.update(self._follower.facts)
+            self._roll.update(self.facts)
             with contextlib.suppress(DependencyDown):
-                await control.write(KEY_PREFIX + self._id, self._report())
+                await control.write(KEY_PREFIX + self._id, self.report())
                 self._reported.set()
                 for key in set(self._roll.unchanged_for(_FORGET)) - {KEY_PREFIX + self._id}:
                     await control.write(key, None)
@@ -84,7 +93,7 @@ class Reporter:
     def _sample(self) -> tuple[float, list[int]]:
         return time.monotonic(), [station.delivery.finished for station in self._stations]
 
-    def _report(self) -> WorkerReport:
+    def report(self) -> WorkerReport:
         since, counts = self._samples[0]
         seconds = max(time.monotonic() - since, 1.0)
         return WorkerReport(
@@ -105,6 +114,7 @@ class Reporter:
                 )
                 for station, count in zip(self._stations, counts, strict=True)
             },
+            jobs=self.jobs(),
         )
 
 
