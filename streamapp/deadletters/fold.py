@@ -95,7 +95,7 @@ class Fold:
         if state is None or state.status.startswith(PRUNED):
             return False
         # An edited body may split into several messages. One that fails outweighs the rest.
-        if state.status != "failed_again":
+        if state.status not in (status, "failed_again"):
             self._move(id, status, at)
         return True
 

@@ -44,7 +44,9 @@ def _action_options(command: Callable[..., None]) -> Callable[..., None]:
 
 @click.command()
 @_action_options
-@click.option("--rate", type=float, metavar="N", help="At most N a second.")
+@click.option(
+    "--rate", type=click.FloatRange(0, min_open=True), metavar="N", help="At most N a second."
+)
 @click.option("--force", is_flag=True, help="Store a conflict anyway.")
 @click.option("--body-file", type=click.File("rb"), help="Send this in place of one entry's body.")
 @click.option("--edit", is_flag=True, help="Change one entry's body in $EDITOR first.")
