@@ -2,6 +2,7 @@
 
 import contextlib
 import getpass
+import os
 import socket
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -115,7 +116,7 @@ def _order(paused: bool, reason: str) -> Pause:
         raise click.BadParameter(f"the limit is {_MAX_REASON:,} characters", param_hint="--reason")
     user = "unknown"
     with contextlib.suppress(KeyError, OSError):  # a container's user may have no name
-        user = getpass.getuser()
+        user = os.environ.get("SUDO_USER") or getpass.getuser()
     by = as_text(f"{user}@{socket.gethostname()}")
     return Pause(paused=paused, by=by, at=datetime.now(UTC), reason=as_text(reason.strip()))
 

@@ -122,8 +122,8 @@ async def _show_progress(job: Replay) -> None:
     try:
         while True:
             await asyncio.sleep(0.25 if live else 2)
-            done = min(max(report.records, report.read - report.from_before), total)
-            line = f"{done:,} of {total:,}, {report.restored:,} restored: {job.stage}"
+            share = f" ({report.records / total:.0%} of the range)" if total else ""
+            line = f"{report.read:,} read{share}, {report.restored:,} restored: {job.stage}"
             click.echo(erase + line, err=True, nl=not live)
     finally:
         click.echo(erase, err=True, nl=False)

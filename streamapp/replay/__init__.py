@@ -80,12 +80,13 @@ class Replay:
         async with open_table(partition) as table:
             if report.since and report.since > START:
                 self.stage = f"looking for earlier arrivals in partition {partition}"
-                before = report.read
                 with contextlib.closing(Stragglers(consumer, topics, partition)) as stragglers:
                     await stragglers.find(report.since, report.until, offsets)
+                    self.stage = f"reading earlier arrivals in partition {partition}"
                     async for records in stragglers.records():
+                        before = report.read
                         await self._settle(records, table)
-                report.from_before += report.read - before
+                        report.from_before += report.read - before
                 if stragglers.unfound:
                     report.warnings.append(
                         f"partition {partition}: {stragglers.unfound:,} messages were done or "

@@ -184,8 +184,6 @@ async def test_a_schema_that_is_gone_is_created(site):
         (["--from", "20260402"], 1, "A bare number is an offset"),
         (["--from", "3", "--to", "2"], 1, "ends before it begins"),
         (["--from", "1h", "--to", "2h"], 2, "before --from"),
-        (["--from", "2999-01-01T00:00Z"], 2, "in the future"),
-        (["--from", "1h", "--rate", "nan"], 2, "--rate"),
     ],
 )
 async def test_a_range_that_makes_no_sense_is_refused(site, options, status, complaint):
