@@ -9,6 +9,9 @@ from hashlib import blake2b
 from agents.telegrams.reading import Telegram
 
 _DAY_AND_TIME = re.compile(r"(0[1-9]|[12]\d|3[01])\d{4}(?:\d\d)?", re.ASCII)
+_WEATHER = ("METAR", "SPECI", "TAF")
+_ISSUE_TIME_DIGITS = 12
+_REVISION = re.compile(r"\b(COR|AMD|CC[A-Z]|AA[A-Z])\b")
 
 
 def identify(
@@ -17,7 +20,11 @@ def identify(
     """(message_id, date_time, further fields), or nothing if either of the first two is empty."""
     if not (telegram.message_id and telegram.date_time):
         return ()
-    pair = telegram.message_id, _with_month(telegram.date_time, received_at.date())
+    pair: tuple[str, ...] = telegram.message_id, _with_month(telegram.date_time, received_at.date())
+    if len(telegram.date_time) == _ISSUE_TIME_DIGITS and telegram.category in _WEATHER:
+        # Its pair is only a station and a time, which a forecast or a correction may share.
+        revision = _REVISION.search(telegram.content.upper())
+        pair = (*pair, f"{telegram.category} {revision[1]}" if revision else telegram.category)
     if not key_fields:
         return pair
     # With its name, an empty field is a value like any other and leaves the check on.

@@ -1,9 +1,9 @@
-from datetime import datetime
+from datetime import UTC, datetime
 
 import pytest
 
 from agents.telegrams.identity import identify, row_uuid
-from agents.telegrams.reading import Telegram
+from agents.telegrams.reading import Telegram, parse
 
 
 @pytest.mark.parametrize(
@@ -36,3 +36,15 @@ def test_only_an_empty_part_of_the_pair_turns_the_check_off():
 
 def test_row_ids_never_change():
     assert row_uuid("0" * 32, bytes(16)) == "521d0a21-8906-433a-881a-014c1e7ede85"
+
+
+def test_a_report_its_correction_and_a_forecast_of_one_minute_are_three_telegrams():
+    received = datetime(2026, 3, 14, 12, 5, tzinfo=UTC)
+    reports = [
+        b"METAR ZBAA 141200Z 27005MPS 9999 FEW030 12/03 Q1018=",
+        b"METAR COR ZBAA 141200Z 27005MPS 9999 FEW030 13/03 Q1018=",
+        b"TAF ZBAA 141200Z 1412/1512 27005MPS 9999 FEW030=",
+    ]
+    assert [identify(parse(report, received), received) for report in reports] == [
+        ("ZBAA-20260314120000", "260314120000", kind) for kind in ("METAR", "METAR COR", "TAF")
+    ]
