@@ -1,0 +1,106 @@
+"""Writes docs/settings.md and docs/commands.md from the code. A test keeps them current.
+
+Run it with the project's Python: .venv/bin/python scripts/reference.py
+"""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal, get_args, get_origin
+
+import click
+from pydantic import BaseModel, SecretStr
+from pydantic.fields import FieldInfo
+
+from agents.alarms.settings import Settings as AlarmSettings
+from agents.telegrams.settings import Settings as TelegramSettings
+from streamapp.cli import main
+from streamapp.settings.model import Settings
+from streamapp.settings.pipeline import PipelineSettings
+
+DOCS = Path(__file__).parents[1] / "docs"
+MARK = "<!-- scripts/reference.py writes everything below this line. -->\n"
+
+
+def settings_reference() -> Iterator[str]:
+    for name, field in Settings.model_fields.items():
+        if section := _section(field):
+            yield from _table(f"`[{name}]`", section)
+    yield from _table("`[pipelines.NAME]`, for every pipeline", PipelineSettings)
+    yield from _table("`[pipelines.telegrams]`", TelegramSettings, PipelineSettings)
+    yield from _table("`[pipelines.alarms]`", AlarmSettings, PipelineSettings)
+
+
+def _table(title, model, base=BaseModel) -> Iterator[str]:
+    yield f"\n## {title}\n\n| Key | Default | Meaning |\n|---|---|---|"
+    inherited = set(_rows(base))
+    yield from (row for row in _rows(model) if row not in inherited)
+
+
+def _rows(model, prefix="") -> Iterator[str]:
+    for name, field in getattr(model, "__pydantic_fields__", {}).items():
+        if section := _section(field):
+            yield from _rows(section, f"{prefix}{name}.")
+            continue
+        assert field.description, f"{model.__name__}.{name} needs a docstring"
+        meaning = " ".join(field.description.split())
+        kinds = (field.annotation, *get_args(field.annotation))
+        if choices := next((get_args(it) for it in kinds if get_origin(it) is Literal), ()):
+            meaning += f" One of {', '.join(f'`{choice}`' for choice in choices)}."
+        secret = " (secret)" if SecretStr in kinds else ""
+        yield f"| `{prefix}{name}`{secret} | {_default(field)} | {meaning} |"
+
+
+def _section(field: FieldInfo):
+    kinds = (field.annotation, *get_args(field.annotation))
+    if get_origin(field.annotation) in (dict, list):
+        return None
+    return next((it for it in kinds if isinstance(it, type) and issubclass(it, BaseModel)), None)
+
+
+def _default(field: FieldInfo) -> str:
+    if field.is_required():
+        return "required"
+    if field.default in (None, "", {}, [], ()):
+        return ""
+    is_duration = "_seconds" in repr(field)
+    shown = json.dumps(_durations(field.default) if is_duration else field.default, default=str)
+    return "see the pipeline's page" if "{{" in shown else f"`{shown}`"
+
+
+def _durations(value):
+    if isinstance(value, list):
+        return [_durations(it) for it in value]
+    if not isinstance(value, float):
+        return value
+    units = (("d", 86400), ("h", 3600), ("m", 60))
+    unit, size = next((it for it in units if value and not value % it[1]), ("s", 1))
+    return f"{value / size:g}{unit}"
+
+
+def commands_reference(group=main, parent=None) -> Iterator[str]:
+    context = parent or click.Context(main, info_name="streamapp")
+    for name in group.list_commands(context):
+        command = group.get_command(context, name)
+        inner = click.Context(command, context, name, terminal_width=96, max_content_width=96)
+        if isinstance(command, click.Group):
+            yield from commands_reference(command, inner)
+            continue
+        for option in command.params:  # every page would repeat it
+            option.hidden = option.name == "config" or getattr(option, "hidden", False)
+        inner.help_option_names = []
+        text = command.get_help(inner).removeprefix("Usage: ")
+        yield f"\n## {inner.command_path.removeprefix('streamapp ')}\n\n```text\n{text}\n```"
+
+
+def pages() -> dict[Path, str]:
+    references = {"settings.md": settings_reference(), "commands.md": commands_reference()}
+    return {
+        DOCS / name: (DOCS / name).read_text().partition(MARK)[0] + MARK + "\n".join(lines) + "\n"
+        for name, lines in references.items()
+    }
+
+
+if __name__ == "__main__":
+    for path, text in pages().items():
+        path.write_text(text)
