@@ -25,7 +25,9 @@ MAINTAINED = "LHCONE"
 """The service whose alarms join the maintenance ticket."""
 
 _COPIES = 0.2
-_MIX = {Kind.GOOD: 80, Kind.FLAKY: 10, Kind.POISON: 6, Kind.FILTERED: 4}
+# A ticket costs RT as much as a thousand telegrams cost the rest. An alarm that has one already
+# shows as well that its partition works.
+_MIX = {Kind.GOOD: 34, Kind.FLAKY: 10, Kind.POISON: 6, Kind.NEEDLESS: 50}
 _SPARE_SECONDS = 900
 """The traffic goes on until the last faults are over."""
 _TIMEOUT = 10.0
@@ -48,10 +50,13 @@ class Alarms:
         self._kinds = self._dice.choices(list(_MIX), list(_MIX.values()), k=count)
         self.ids = list(itertools.islice(_round_the_partitions(), count))
 
-    def dashboard(self) -> list[tuple[int, bool]]:
-        """Each row's id, and whether it is flaky. Poison has no row."""
-        alarms = zip(self.ids, self._kinds, strict=True)
-        return [(id, kind == Kind.FLAKY) for id, kind in alarms if kind != Kind.POISON]
+    def dashboard(self) -> list[tuple[int, bool, str | None]]:
+        """Each row's id, whether it is flaky, and its ticket. Poison has no row."""
+        return [
+            (id, kind == Kind.FLAKY, "earlier" if self._has_a_ticket(number) else None)
+            for number, (id, kind) in enumerate(zip(self.ids, self._kinds, strict=True))
+            if kind != Kind.POISON
+        ]
 
     def next(self) -> int:
         number = len(self.sent)
@@ -63,11 +68,12 @@ class Alarms:
 
     def body(self, number: int) -> bytes:
         kind = self._kinds[number]
+        filtered = kind == Kind.NEEDLESS and not self._has_a_ticket(number)
         alarm = {
             "id": self.ids[number],
             "description": f"Link {number} down",
             "status": "ACTIVE",
-            "phase": "PENDING" if kind == Kind.FILTERED else "FINALIZED",
+            "phase": "PENDING" if filtered else "FINALIZED",
             "severity": "CRITICAL",
             "init_time": "2024-04-02T10:15:30",
             "services": [MAINTAINED if number % 9 == 0 else "GEANT-IP"],
@@ -101,6 +107,9 @@ class Alarms:
             if (task := asyncio.current_task()) and task.cancelling():
                 raise
             raise ConnectionError from error
+
+    def _has_a_ticket(self, number: int) -> bool:
+        return self._kinds[number] == Kind.NEEDLESS and number % 11 > 0
 
 
 def _round_the_partitions() -> Iterator[int]:

@@ -12,7 +12,7 @@ ANOMALIES = {
     "lost": "confirmed, and has neither an effect nor a dead letter",
     "doubled": "two rows, two tickets or two dead letters",
     "wrongly dead": "a good message is a dead letter, or one was given up too soon",
-    "wrongly applied": "poison or a filtered message has an effect",
+    "wrongly applied": "poison, or an alarm that needs no ticket, has an effect",
     "unpublished": "a row was not published",
     "unlinked": "the dashboard does not name an alarm's ticket",
     "wrong id": "repeats differ in Nats-Msg-Id, or two rows share one",
@@ -96,7 +96,7 @@ def _outcomes(sent: Sent, seen: Seen, attempts: int, *, stable_origins: bool) ->
             continue
         own = list(letters.get(number, {}).values())
         # An unconfirmed message that reached the input topic is owed as much as any.
-        owed = kind != Kind.FILTERED and (ack == Ack.CONFIRMED or number in entered)
+        owed = kind != Kind.NEEDLESS and (ack == Ack.CONFIRMED or number in entered)
         if owed and not (applied or own):
             where = "reached" if number in entered else "never reached"
             yield "lost", number, f"it {where} the input topic"

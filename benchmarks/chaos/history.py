@@ -19,7 +19,8 @@ class Kind(IntEnum):
     HOPELESS = 2
     """The database always refuses it."""
     POISON = 3
-    FILTERED = 4
+    NEEDLESS = 4
+    """An alarm that does not qualify for a ticket, or has one."""
 
 
 class Ack(IntEnum):

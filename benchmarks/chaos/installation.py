@@ -15,10 +15,11 @@ from benchmarks.chaos.servers import Servers
 from benchmarks.chaos.workers import environment
 from streamapp.errors import SetupError
 
-# The one departure from the defaults, whose 275 s would outlast any outage that a run has time for.
+# The telegrams' default schedule, 275 s, would outlast any outage that a run has time for.
 DELAYS = {"telegrams": [1.0, 3.0, 8.0, 8.0], "alarms": [1.0, 2.0, 4.0, 8.0, 16.0]}
 
 _MAINTENANCE_BEGAN = datetime(2020, 1, 1, tzinfo=UTC)
+_ALARM = "INSERT INTO dashboard_alarm (id, flaky, ticket_ref) VALUES ($1, $2, $3)"
 _PLAN = "INSERT INTO desk_tickets (subject, starts, services) VALUES ('Planned work', $1, $2)"
 
 
@@ -45,9 +46,7 @@ async def install(servers: Servers, directory: Path, alarm_feed: alarms.Alarms) 
     async with servers.database() as database:
         script = Path(__file__).with_name("refusals.sql").read_text()
         await database.execute(script.replace("{url}", servers.stack.postgres_url))
-        await database.executemany(
-            "INSERT INTO dashboard_alarm (id, flaky) VALUES ($1, $2)", alarm_feed.dashboard()
-        )
+        await database.executemany(_ALARM, alarm_feed.dashboard())
         if servers.rt:
             servers.rt.plan(alarms.MAINTENANCE, _MAINTENANCE_BEGAN, None, [alarms.MAINTAINED])
         else:
@@ -62,7 +61,8 @@ def _settings(servers: Servers) -> dict[str, Any]:
         for queue in (alarms.INCIDENTS, alarms.MAINTENANCE):
             servers.rt.call("POST", "/queue", json={"Name": queue})
         account = {"url": urls["rt"][0], "token": servers.rt.token}
-        desk = {"desk": "rt", "installation": "fault-run", "rt": account}
+        # More calls at once than this small RT has processes would only queue there.
+        desk = {"desk": "rt", "installation": "fault-run", "rt": account, "concurrency": 2}
     return {
         "kafka": {"brokers": urls["kafka"]},
         "postgres": {"url": urls["postgres"][0]},

@@ -92,7 +92,9 @@ class Client:
         """At least one message."""
         frames: list[Frame] = []
         while not frames:
-            if not (more := await asyncio.wait_for(self._reader.read(2**20), _TIMEOUT)):
+            async with asyncio.timeout(_TIMEOUT):
+                more = await self._reader.read(2**20)
+            if not more:
                 raise ConnectionResetError
             data, at = self._unread + more, 0
             while (line_end := data.find(b"\r\n", at)) >= 0:

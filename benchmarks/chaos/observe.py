@@ -22,7 +22,7 @@ _NATS_MSG_ID = re.compile(rb"\nNats-Msg-Id: *([^\r]*)")
 _ATTEMPTS = "SELECT message, extract(epoch FROM at)::float FROM attempts WHERE pipeline = $1"
 _LINKS = """
     SELECT id, ticket_ref, extract(epoch FROM linked_at)::float
-    FROM dashboard_alarm WHERE ticket_ref IS NOT NULL
+    FROM dashboard_alarm WHERE linked_at IS NOT NULL
 """
 _BUILTIN_NOTES = """
     SELECT id::text, subject FROM desk_tickets WHERE starts IS NULL

@@ -17,13 +17,14 @@ _INTERVAL = 0.2
 _TIMEOUT = 2.0
 
 
-async def watch(servers: Servers, samples: list[Sample]) -> None:
-    while True:
+async def watch(servers: Servers, samples: list[Sample], stop: asyncio.Event) -> None:
+    while not stop.is_set():
         with contextlib.suppress(DependencyDown):
             async with servers.kafka.consumer() as consumer:
-                while True:
+                while not stop.is_set():
                     asked = time.time()
-                    progress = await asyncio.wait_for(_progress(consumer), _TIMEOUT)
+                    async with asyncio.timeout(_TIMEOUT):
+                        progress = await _progress(consumer)
                     samples.append(Sample(asked, time.time(), progress))
                     await asyncio.sleep(_INTERVAL)
         await asyncio.sleep(_INTERVAL)

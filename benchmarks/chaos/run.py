@@ -56,13 +56,12 @@ async def run(options: Options, logs: Path) -> tuple[History, dict[str, Seen]]:
                 await fleet.answering("/readyz")
                 async with asyncio.TaskGroup() as tasks:
                     history.start, stop = time.time(), asyncio.Event()
-                    watching = tasks.create_task(progress.watch(servers, history.samples))
+                    tasks.create_task(progress.watch(servers, history.samples, stop))
                     for feed in (telegrams, alarm_feed):
                         tasks.create_task(flow(feed, stop))
                     await _strike(options, servers, fleet, history)
                     history.end = time.time()
                     stop.set()
-                    watching.cancel()
                 log.info("Draining")
                 await _drain(servers, history)
                 await fleet.answering("/readyz")

@@ -32,7 +32,7 @@ _SECONDS = {
     # Past the session timeout of a worker, or of a broker.
     "freeze": (11.0, 14.0),
     "leader frozen": (10.0, 12.0),
-    "leader killed": (8.0, 12.0),
+    "leader killed": (4.0, 10.0),
     # The start itself takes some seconds more.
     "restart": (0.0, 1.0),
     "kill -9": (0.0, 1.0),
