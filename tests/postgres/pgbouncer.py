@@ -3,13 +3,11 @@
 import os
 import shutil
 from contextlib import contextmanager
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from urllib.parse import urlsplit
 
 from streamapp.stack import ports, processes
-from streamapp.stack.cache import FETCH_TIMEOUT, cache_directory, fetched
 from streamapp.stack.processes import Command
+from tests.support import debian
 
 _SETTINGS = """
 [databases]
@@ -33,7 +31,7 @@ def pgbouncer(url, directory):
     settings.write_text(_SETTINGS.format(url=parts, host=ports.HOST, port=port))
     program, env = shutil.which("pgbouncer") or shutil.which("/usr/sbin/pgbouncer"), {}
     if not program:
-        root = fetched(cache_directory() / "pgbouncer", "PgBouncer", _unpack)
+        root = debian.unpacked("pgbouncer")
         program = root / "usr/sbin/pgbouncer"
         env["LD_LIBRARY_PATH"] = ":".join(map(str, root.glob("**/lib/*-linux-gnu")))
     user = ["--user", "nobody"] if os.geteuid() == 0 else []
@@ -42,19 +40,3 @@ def pgbouncer(url, directory):
         yield url.replace(f":{parts.port}/", f":{port}/")
     finally:
         processes.kill([process])
-
-
-def _unpack(target):
-    # With lists and a cache of its own, apt needs no root and starts no service.
-    with TemporaryDirectory(dir=target) as name:
-        scratch = Path(name)
-        for folder in ("lists", "archives"):
-            (scratch / folder / "partial").mkdir(parents=True)
-        (scratch / "apt.conf").write_text("#clear APT::Update;\nDebug::NoLocking true;\n")
-        apt = ["apt-get", "--quiet", "--yes", "--config-file", "apt.conf"]
-        apt += ["-o", f"Dir::State::Lists={scratch}/lists", "-o", f"Dir::Cache={scratch}"]
-        download = ["install", "--download-only", "--no-install-recommends", "pgbouncer"]
-        for arguments in (["update"], download):
-            Command([*apt, *arguments], scratch).run(timeout=FETCH_TIMEOUT)
-        for package in scratch.glob("archives/*.deb"):
-            Command(["dpkg-deb", "--extract", package, target]).run()
