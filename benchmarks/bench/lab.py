@@ -1,0 +1,103 @@
+"""What all runs share: the servers, the peers' environment, and the order of the runs."""
+
+import asyncio
+import contextlib
+import subprocess
+import sys
+import time
+import venv
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TypeAlias
+
+import psutil
+
+from benchmarks.bench.process import Process
+from benchmarks.bench.verify import Failed
+from streamapp.stack import Stack
+
+ROOT = Path(__file__).parents[2]
+HOME = ROOT / ".streamapp" / "bench"
+
+Figures: TypeAlias = dict[str, float]
+"""What one run measured."""
+Runs: TypeAlias = dict[str, list[Figures]]
+"""By contestant."""
+Count: TypeAlias = Callable[[], Awaitable[int]]
+
+
+@dataclass
+class Lab:
+    stack: Stack
+    scratch: Path
+    runs: int
+    quick: bool
+
+    def size(self, full: int) -> int:
+        return full // 10 if self.quick else full
+
+    async def alternate(self, contestants: Mapping[str, Callable[[], Awaitable[Figures]]]) -> Runs:
+        """Each in turn, so that a slow spell of the machine falls on all alike."""
+        runs: Runs = {name: [] for name in contestants}
+        for _ in range(self.runs):
+            for name, run in contestants.items():
+                runs[name].append(await self.once(name, run))
+        return runs
+
+    async def once(self, name: str, run: Callable[[], Awaitable[Figures]]) -> Figures:
+        try:
+            figures = {key: round(value, 3) for key, value in (await run()).items()}
+        except Failed as failure:
+            raise Failed(f"{name}: {failure}") from None
+        shown = ", ".join(f"{key} {value:,.1f}" for key, value in figures.items())
+        print(f"  {name}: {shown}", file=sys.stderr)
+        return figures
+
+    async def race(
+        self, process: Process, done: Count, total: int, messages: int, ahead: int = 0
+    ) -> Figures:
+        """Time from now until ``done`` counts ``total``, for which it handles ``messages``.
+
+        ``ahead`` of the total were done before now.
+        """
+
+        async def moved() -> int:
+            now = await done()
+            return now if now > count else 0
+
+        count, servers = ahead, self._servers_cpu()
+        started, cpu = time.monotonic(), process.cpu()
+        while count < total:
+            await asyncio.sleep(0.2 if count < 0.8 * total else 0.02)
+            count = await process.until(f"more than {count:,} of {total:,} results", moved)
+        seconds, handled = time.monotonic() - started, messages * (1 - ahead / total)
+        return {
+            "rate": handled / seconds,
+            "cpu_us": (process.cpu() - cpu) / handled * 1e6,
+            "servers_cpu_us": (self._servers_cpu() - servers) / handled * 1e6,
+        }
+
+    def _servers_cpu(self) -> float:
+        total = 0.0
+        for pid in filter(None, map(self.stack.pid, self.stack.names)):
+            server = psutil.Process(pid)
+            for process in (server, *server.children(recursive=True)):
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    total += sum(process.cpu_times()[:4])  # with its children that have ended
+        return total
+
+    @cached_property
+    def peers_python(self) -> Path:
+        """An environment of their own, made on first use."""
+        home, wanted = HOME / "peers", Path(__file__).with_name("peers") / "requirements.txt"
+        python, stamp = home / "bin" / "python", home / wanted.name
+        if not (python.exists() and stamp.exists() and stamp.read_text() == wanted.read_text()):
+            print(f"Installing the peers into {home}", file=sys.stderr)
+            venv.create(home, clear=True, symlinks=True)
+            pip = [sys.executable, "-m", "pip", "--python", python, "--disable-pip-version-check"]
+            if subprocess.call([*pip, "install", "--quiet", "-r", wanted], stdout=sys.stderr):
+                raise Failed("pip could not install the peers, for the reason above")
+            stamp.write_text(wanted.read_text())
+        return python

@@ -1,0 +1,1 @@
+"""Each measure runs its contestants, verifies their output, and gives their figures."""

@@ -1,0 +1,1 @@
+"""Pipelines for the worker under test."""

@@ -1,0 +1,101 @@
+"""What the figures must reach. Every judgement is made on medians."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from statistics import median
+from typing import Literal, TypeAlias
+
+Figure: TypeAlias = Callable[[str, str], float]
+"""Gives the median of a contestant's figure."""
+
+
+@dataclass(frozen=True)
+class Target:
+    measure: str
+    what: str
+    against: str
+    value: Callable[[Figure], float]
+    bound: Literal["≥", "≤"]
+    limit: float
+    unit: str = "×"  # noqa: RUF001
+
+    def is_met_by(self, value: float) -> bool:
+        return value >= self.limit if self.bound == "≥" else value <= self.limit
+
+
+@dataclass(frozen=True)
+class Verdict:
+    target: Target
+    value: float | None
+    """None if it was not measured."""
+
+    @property
+    def met(self) -> bool:
+        return self.value is not None and self.target.is_met_by(self.value)
+
+
+def _ratio(ours: str, *theirs: str, of: str = "rate") -> Callable[[Figure], float]:
+    return lambda figure: figure(ours, of) / max(figure(name, of) for name in theirs)
+
+
+def _plain(contestant: str, name: str) -> Callable[[Figure], float]:
+    return lambda figure: figure(contestant, name)
+
+
+def _growth(name: str) -> Callable[[Figure], float]:
+    return lambda it: it("long backlog", f"{name}_late") / it("long backlog", f"{name}_early")
+
+
+_JOB = "JetStream → row → confirmed JSON"
+_FASTSTREAM = "FastStream, direct", "FastStream, through Kafka"
+_SOAK = "in the last quarter of 1,000,000"
+
+# fmt: off
+TARGETS = (
+    Target("jetstream", _JOB, "FastStream in batches, its faster way",
+           _ratio("streamapp", *_FASTSTREAM), "≥", 1.5),
+    Target("jetstream", _JOB, "one message at a time",
+           _ratio("streamapp", "one at a time"), "≥", 10),
+    Target("jetstream", _JOB, "a bare loop without Kafka or table",
+           _ratio("streamapp", "bare loop"), "≥", 0.75),
+    Target("kafka", "Kafka → deduplicated → row", "Quix Streams with a state store",
+           _ratio("streamapp", "Quix Streams"), "≥", 1.8),
+    Target("rabbitmq", "RabbitMQ → input topic", "FastStream",
+           _ratio("streamapp", "FastStream"), "≥", 1.5),
+    Target("latency", "Publish to confirmed JSON at 1,000 a second, p99", "",
+           _plain("no retries", "p99_ms"), "≤", 100, " ms"),
+    Target("latency", "The same, with 100,000 retries waiting", "no retries waiting",
+           _ratio("retries waiting", "no retries", of="p99_ms"), "≤", 1.5),
+    Target("lateness", "Lateness of a retry, p99", "",
+           _plain("streamapp", "p99_ms"), "≤", 250, " ms"),
+    Target("recovery", "Restoring 1,000,000 keys", "Faust's recovery, timed on a tenth of them",
+           _ratio("streamapp", "Faust"), "≥", 10),
+    Target("table", "Throughput with 10,000,000 keys in the table", "an empty table",
+           _ratio("full table", "empty table"), "≥", 0.8),
+    Target("memory", "Peak memory with a backlog of 100,000", "",
+           _plain("short backlog", "megabytes"), "≤", 400, " MB"),
+    Target("memory", "Peak memory with a backlog of 1,000,000", "",
+           _plain("long backlog", "megabytes"), "≤", 400, " MB"),
+    Target("memory", f"Memory {_SOAK}", "the second quarter", _growth("megabytes"), "≤", 1.2),
+    Target("memory", f"Tasks {_SOAK}", "the second quarter", _growth("tasks"), "≤", 1.2),
+    Target("memory", f"Open files {_SOAK}", "the second quarter", _growth("descriptors"), "≤", 1.2),
+    Target("idle", "An idle worker with both pipelines", "",
+           _plain("streamapp", "percent"), "≤", 3, "% of a core"),
+    Target("scaling", "Four workers, with a handler that waits", "one worker",
+           _ratio("four workers", "one worker"), "≥", 3),
+)
+# fmt: on
+
+
+def judge(measures: Mapping[str, Mapping]) -> list[Verdict]:
+    """A verdict for each target of these measures. One that failed to run meets none."""
+    verdicts = []
+    for target in TARGETS:
+        if target.measure in measures:
+            runs = measures[target.measure].get("runs")
+            verdicts.append(Verdict(target, target.value(medians(runs)) if runs else None))
+    return verdicts
+
+
+def medians(runs: Mapping[str, list[dict[str, float]]]) -> Figure:
+    return lambda contestant, name: median(run[name] for run in runs[contestant])
