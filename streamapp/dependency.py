@@ -15,6 +15,8 @@ class Finding:
     """What is amiss and the remedy; for a missing resource, what an administrator must create."""
     create: Callable[[], Awaitable[None]] | None = None
     """Creates the missing resource, or raises `SetupError` where that is not permitted."""
+    command: str = ""
+    """Shell commands with which an administrator can put it right, for `provision --dry-run`."""
 
 
 class Dependency:

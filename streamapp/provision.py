@@ -11,7 +11,7 @@ from streamapp.deadletters.database import INDEX_OWNER, IndexDatabase
 from streamapp.delivery.health import ensure
 from streamapp.dependency import Dependency, Finding
 from streamapp.errors import DependencyDown, SetupError
-from streamapp.redaction import explain
+from streamapp.redaction import explain, redact
 from streamapp.settings.plans import Plan
 
 _SURVEY_TIMEOUT = 30.0
@@ -24,6 +24,7 @@ class Line:
     state: str
     """A finding's state, or ``created`` or ``down``."""
     detail: str = ""
+    command: str = ""
 
     @property
     def failed(self) -> bool:
@@ -52,7 +53,7 @@ async def _owner(name: str, dependencies: Sequence[Dependency], create: bool) ->
         except SetupError as error:
             lines.append(Line(name, dependency.name, "wrong", explain(error)))
         except Exception as error:
-            reason = error.reason if isinstance(error, DependencyDown) else explain(error)
+            reason = redact(error.reason) if isinstance(error, DependencyDown) else explain(error)
             silent = isinstance(error, TimeoutError)
             lines.append(Line(name, dependency.name, "down", "no answer" if silent else reason))
         finally:
@@ -69,9 +70,8 @@ async def _dependency(pipeline: str, dependency: Dependency, create: bool) -> li
 
     def line(finding: Finding) -> Line:
         made = finding.resource in lacked and finding.state == "ok"
-        return Line(
-            pipeline, finding.resource, "created" if made else finding.state, finding.detail
-        )
+        state = "created" if made else finding.state
+        return Line(pipeline, finding.resource, state, redact(finding.detail), finding.command)
 
     lines = [line(finding) for finding in findings]
     if not any(line.failed for line in lines):

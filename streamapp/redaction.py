@@ -1,23 +1,47 @@
 """Makes text safe for logs, errors and dead letters: no secrets, no control characters."""
 
 import re
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 _URL_LOGIN = re.compile(r"(?<=://)[^/\s]{1,1000}@")
 _URL_PASSWORD = re.compile(r"://(?:[^:/\s]*:)?([^/\s]+)@")
+_QUERY_PASSWORD = re.compile(r"[?&]\w*password=([^&]+)")
 _QUERY_SECRET = re.compile(r"([?&][\w-]{0,40}(?:password|token|secret|key)=)[^&\s'\"]+", re.I)
+_SECRET_NAME = re.compile(r"(?:pass(?:word|phrase|wd)?|token|secret|key|auth\w*)$", re.I)
+_URL = re.compile(r"[a-z][a-z0-9+.-]*://", re.I)
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _RAW_IN_JSON = re.compile("[\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 
 # Masking "guest" or "postgres" wherever it stands would garble messages, and give it away.
 _SHORTEST = 10
-_secrets: set[str] = set()
+_secrets: list[str] = []
+"""Longest first, since one may be part of another."""
 
 
 def remember(secret: str) -> None:
     """Mask this value from now on. Of a URL, only the password is a secret."""
-    found = _URL_PASSWORD.findall(secret) if "://" in secret else [secret]
-    _secrets.update(form for it in found for form in (it, unquote(it)) if len(form) >= _SHORTEST)
+    found = [secret]
+    if _URL.match(secret):
+        found = _URL_PASSWORD.findall(secret)
+        found += _QUERY_PASSWORD.findall(secret)
+        found += map(unquote, list(found))
+    forms = {form for it in found if len(it) >= _SHORTEST for form in _spellings(it)}
+    _secrets[:] = sorted({*_secrets, *forms}, key=len, reverse=True)
+
+
+def remember_options(options: object, name: str = "") -> None:
+    """Mask what looks secret in a free-form table: by its key's name, or as a URL's password."""
+    if isinstance(options, dict):
+        for key, value in options.items():
+            remember_options(value, str(key))
+    elif isinstance(options, str) and (_SECRET_NAME.search(name) or _URL.match(options)):
+        remember(options.strip())
+
+
+def _spellings(secret: str) -> tuple[str, ...]:
+    """As it is, in a URL, in a repr, and after `explain`."""
+    encoded = quote(secret, safe="", errors="replace")
+    return secret, encoded, repr(secret)[1:-1], " ".join(secret.split()) or secret
 
 
 def redact(text: str) -> str:

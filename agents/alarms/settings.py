@@ -100,6 +100,10 @@ class RtSettings(Section):
     """An authentication token of the account that writes the tickets."""
     ca_file: Path | None = None
     """The authorities to trust, in place of the system's."""
+    cert_file: Path | None = None
+    """A client certificate, if the server asks for one."""
+    key_file: Path | None = None
+    """Its key, if that is not in the same file."""
     timeout: Annotated[Duration, Field(gt=0)] = 10.0
     """How long one request may take."""
     queue: _Name = "Incidents"

@@ -12,7 +12,7 @@ _COLOURS = {"ok": "green", "created": "green", "warning": "yellow"}
 
 
 @click.command()
-@click.option("--dry-run", is_flag=True, help="Print what an administrator must create.")
+@click.option("--dry-run", is_flag=True, help="Print a script for an administrator instead.")
 @json_option
 @config_option
 def provision(dry_run: bool, as_json: bool) -> None:
@@ -20,9 +20,10 @@ def provision(dry_run: bool, as_json: bool) -> None:
     lines = _inspect(create=not dry_run)
     if dry_run:
         lines = [line for line in lines if line.failed]
-        if not (lines or as_json):
-            click.echo("Nothing is missing.")
-    _print(lines, as_json)
+    if dry_run and not as_json:
+        click.echo(_script(lines))
+    else:
+        _print(lines, as_json)
     if any(line.failed and not (dry_run and line.state == "missing") for line in lines):
         raise click.exceptions.Exit(1)
 
@@ -44,6 +45,16 @@ def _inspect(*, create: bool) -> list[Line]:
     settings = load_settings()
     plans = load_plans(settings)
     return run(settings, lambda kafka: inspect(plans, kafka, create=create))
+
+
+def _script(lines: list[Line]) -> str:
+    """For a shell. What has no command is a comment, and what pipelines share stands once."""
+    steps = [
+        f"# {printable(line.resource)} is {line.state}"
+        + (f"\n{line.command}" if line.command else f": {printable(line.detail)}")
+        for line in lines
+    ]
+    return "\n\n".join(["set -e", *dict.fromkeys(steps)]) if steps else "# Nothing is missing."
 
 
 def _print(lines: list[Line], as_json: bool) -> None:

@@ -2,7 +2,6 @@
 
 import asyncio
 import base64
-import os
 import re
 import ssl
 import time
@@ -15,6 +14,7 @@ from typing import Any
 
 import httpx
 
+from streamapp.connections.causes import why_not_connected
 from streamapp.dependency import Dependency
 from streamapp.errors import DependencyDown, PermanentError, SetupError, TransientError
 from streamapp.records import without_secrets
@@ -50,6 +50,8 @@ class Http(Dependency):
         auth: tuple[str, str] | httpx.Auth | None = None,
         timeout: float = 10,
         ca_file: str | Path | None = None,
+        cert_file: str | Path | None = None,
+        key_file: str | Path | None = None,
     ) -> None:
         self._url = _service_url(base_url)
         self.name = name or self._url.netloc.decode()
@@ -57,7 +59,10 @@ class Http(Dependency):
         self._headers = {key: value.strip() for key, value in (headers or {}).items()}
         self._auth = auth
         self._timeout = timeout
-        self._ca_file = Path(ca_file) if ca_file else None
+        files = {"ca_file": ca_file, "cert_file": cert_file, "key_file": key_file}
+        self._files = {key: file for key, file in files.items() if file}
+        if self._files and self._url.scheme != "https":
+            raise SetupError(f"{self.name}: {min(self._files)} is set, so the URL must be https://")
         self._clients: dict[asyncio.AbstractEventLoop, httpx.AsyncClient] = {}
         self._paused_until, self._pause_reason = 0.0, ""
         for key, value in self._headers.items():
@@ -111,7 +116,7 @@ class Http(Dependency):
         return await self.request("DELETE", path, **options)
 
     def configure(self, settings: Any, pipeline: str) -> None:
-        if self._ca_file:
+        if self._files:
             _ = self._tls  # An unreadable file stops the worker now, not at the first call.
 
     async def check(self) -> None:
@@ -137,7 +142,7 @@ class Http(Dependency):
 
     @cached_property
     def _tls(self) -> ssl.SSLContext | None:
-        return Tls(enabled=self._url.scheme == "https", ca_file=self._ca_file).context()
+        return Tls.model_validate({"enabled": self._url.scheme == "https", **self._files}).context()
 
     def _client(self) -> httpx.AsyncClient:
         # An Http at a module's top level can outlive a loop, and its connections cannot.
@@ -175,8 +180,11 @@ class Http(Dependency):
             raise PermanentError(f"{call}: a header is not valid in HTTP") from error
         except httpx.TimeoutException as error:
             raise TransientError(f"{call}: {self.name} did not answer in time") from error
-        except httpx.RequestError as error:
-            raise TransientError(f"{call}: no whole answer: {explain(error)}") from error
+        except (httpx.RequestError, ssl.SSLError) as error:
+            # Under TLS 1.3 a server refuses a client certificate only after the handshake.
+            hint = "it may want a client certificate" * bool(self._tls)
+            reason = why_not_connected(error, if_closed=hint)
+            raise TransientError(f"{call}: no whole answer: {reason}") from error
 
     async def _read(self, response: httpx.Response) -> httpx.Response:
         """The same response with its body read, within a size and a deadline."""
@@ -265,15 +273,9 @@ def _call(request: httpx.Request) -> str:
 
 
 def _cannot_connect(error: BaseException) -> str:
-    """The libraries bury the system's reason under "All connection attempts failed"."""
     if isinstance(error, httpx.ConnectTimeout | TimeoutError):
         return "cannot connect: no answer in time"
-    cause: BaseException | None = error
-    while cause and not (isinstance(cause, OSError) and cause.errno):
-        cause = cause.__cause__ or cause.__context__
-    if isinstance(cause, ConnectionError) and cause.errno:
-        return f"cannot connect: {os.strerror(cause.errno)}"
-    return f"cannot connect: {explain(cause or error)}"
+    return f"cannot connect: {why_not_connected(error)}"
 
 
 def _retry_after(response: httpx.Response) -> float:

@@ -9,10 +9,18 @@ from typing import Any
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 from aiokafka.admin import AIOKafkaAdminClient
-from aiokafka.errors import KafkaError, UnknownTopicOrPartitionError
+from aiokafka.errors import (
+    GroupAuthorizationFailedError,
+    KafkaConnectionError,
+    KafkaError,
+    NodeNotReadyError,
+    TopicAuthorizationFailedError,
+    UnknownTopicOrPartitionError,
+)
 from aiokafka.protocol.metadata import MetadataRequest
 
 from streamapp import clock
+from streamapp.connections.diagnosis import diagnose
 from streamapp.dependency import Dependency
 from streamapp.errors import DependencyDown
 from streamapp.records import MAX_RECORD, Outgoing
@@ -122,6 +130,25 @@ class Kafka(Dependency):
         async with self._session(admin.start, admin.close):
             yield admin
 
+    @contextlib.asynccontextmanager
+    async def as_outage(self) -> AsyncIterator[None]:
+        """Failures within the block become `DependencyDown`, with their real reason."""
+        try:
+            yield
+        except TimeoutError:
+            raise DependencyDown(self.name, f"no answer within {TIMEOUT:.0f} s") from None
+        except (KafkaConnectionError, NodeNotReadyError, ConnectionError) as error:
+            reason = await diagnose(self.client_options()) or explain(error)
+            raise DependencyDown(self.name, reason) from None
+        except GroupAuthorizationFailedError:
+            reason = f"this user lacks Read on the group {self.settings.prefix}"
+            raise DependencyDown(self.name, reason) from None
+        except TopicAuthorizationFailedError as error:
+            reason = f"this user is denied a topic, which `streamapp check` names: {explain(error)}"
+            raise DependencyDown(self.name, reason) from None
+        except KafkaError as error:
+            raise DependencyDown(self.name, explain(error)) from None
+
     async def close(self) -> None:
         self._discard(self._producer)
         await asyncio.gather(*self._closing)
@@ -131,7 +158,7 @@ class Kafka(Dependency):
         self, start: Callable[[], Awaitable[None]], stop: Callable[[], Awaitable[None]]
     ) -> AsyncIterator[None]:
         try:
-            with as_outage():
+            async with self.as_outage():
                 async with asyncio.timeout(TIMEOUT):
                     await start()
                 yield
@@ -140,15 +167,14 @@ class Kafka(Dependency):
 
     @contextlib.asynccontextmanager
     async def _producing(self) -> AsyncIterator[AIOKafkaProducer]:
-        producer = None
-        try:
-            with as_outage():
-                producer = self._producer or await self._connect()
+        async with self.as_outage():
+            producer = self._producer or await self._connect()
+            try:
                 yield producer
-        except DependencyDown:
-            # A failed producer may be stuck, or still hold batches: start afresh.
-            self._discard(producer)
-            raise
+            except (TimeoutError, KafkaError, ConnectionError):
+                # A failed producer may be stuck, or still hold batches: start afresh.
+                self._discard(producer)
+                raise
 
     async def _connect(self) -> AIOKafkaProducer:
         async with asyncio.timeout(TIMEOUT), self._connecting:
@@ -172,16 +198,6 @@ class Kafka(Dependency):
             task = asyncio.create_task(_abandon(producer))
             self._closing.add(task)
             task.add_done_callback(self._closing.discard)
-
-
-@contextlib.contextmanager
-def as_outage() -> Iterator[None]:
-    try:
-        yield
-    except TimeoutError:
-        raise DependencyDown("kafka", f"no answer within {TIMEOUT:.0f} s") from None
-    except (KafkaError, ConnectionError) as error:
-        raise DependencyDown("kafka", explain(error)) from None
 
 
 async def close_quietly(close: Callable[[], Awaitable[object]]) -> None:

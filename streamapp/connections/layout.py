@@ -15,6 +15,7 @@ from aiokafka.errors import (
     for_code,
 )
 
+from streamapp.connections import acls
 from streamapp.connections.control import Control
 from streamapp.connections.kafka import TIMEOUT, Kafka
 from streamapp.dependency import Dependency, Finding
@@ -51,6 +52,7 @@ class TopicLayout(Dependency):
         self._topics = plan.topics
         self._kafka = kafka
         self._complete = False
+        self._denials: list[Finding] = []
         self._changed_since: float | None = None
         self._wanted = {topic.name: topic for topic in _wanted(plan)}
         self._layout = Layout(
@@ -87,16 +89,23 @@ class TopicLayout(Dependency):
         replicas = await self._describe()
         missing = [topic for name, topic in self._wanted.items() if name not in self.found]
         create = partial(self._create, missing, replicas)
-        findings = [
-            Finding(f"Kafka topic {topic.name}", "missing", _command(topic, replicas), create)
-            for topic in missing
-        ]
+        findings = list(self._denials)
+        for topic in missing:
+            recipe = _command(topic, replicas)
+            command = acls.as_administrator(f"{recipe} --if-not-exists", self._kafka.settings)
+            findings.append(
+                Finding(f"Kafka topic {topic.name}", "missing", recipe, create, command)
+            )
         findings += [self._judge(topic) for topic in self.found.values()]
-        return findings if missing else [*findings, await self._compare_layout()]
+        if missing or any(finding.state == "wrong" for finding in self._denials):
+            return findings
+        return [*findings, await self._compare_layout()]
 
     async def require(self) -> None:
         """For commands that read the topics, and must create none. Raises `SetupError`."""
         for finding in await self.survey():
+            if finding in self._denials and len(self.found) == len(self._wanted):
+                continue  # a command may need less than a worker
             if finding.state == "missing":
                 raise SetupError(f"the {finding.resource} is missing: run `streamapp provision`")
             if finding.state == "wrong":
@@ -106,6 +115,7 @@ class TopicLayout(Dependency):
         """Fill `found`, and return how many replicas a new topic should have."""
         async with self._kafka.admin() as admin, asyncio.timeout(TIMEOUT):
             brokers = len((await admin.describe_cluster())["brokers"])
+            self._denials = await acls.survey_acls(admin, self._kafka.settings, self._wanted)
             # Naming a topic here would make a broker with default settings create it.
             known = [it for it in await admin.describe_topics() if it["topic"] in self._wanted]
             resources = [ConfigResource(ConfigResourceType.TOPIC, it["topic"]) for it in known]
@@ -145,7 +155,7 @@ class TopicLayout(Dependency):
                 raise SetupError(
                     f"cannot create the Kafka topic {name}: "
                     f"{'this user is not permitted to' if denied else message[0]}. "
-                    f"An administrator must create it, or let this user see it: "
+                    f"An administrator must create it: "
                     f"{_command(self._wanted[name], replicas)}. "
                     "`streamapp provision --dry-run` lists all that is missing"
                 )

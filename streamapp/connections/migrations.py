@@ -5,6 +5,7 @@ When one of those tables vanishes, all the files are applied again, in one trans
 """
 
 import re
+import shlex
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -56,7 +57,9 @@ CREATE TABLE streamapp.migrations (
 """
 _LATEST = """
 SELECT array_agg(version) OVER (), tables,
-       ARRAY(SELECT name FROM unnest(tables) name WHERE to_regclass(name) IS NULL)
+       ARRAY(SELECT name FROM unnest(tables) name WHERE to_regclass(name) IS NULL),
+       ARRAY(SELECT name FROM unnest(tables) name
+             WHERE NOT has_any_column_privilege(to_regclass(name), 'SELECT, INSERT, UPDATE'))
 FROM streamapp.migrations WHERE pipeline = $1 AND dependency = $2
 ORDER BY version DESC LIMIT 1
 """
@@ -79,6 +82,8 @@ class _Progress(NamedTuple):
     """Those applied. A later release may have added some that this one lacks."""
     tables: list[str]
     vanished: list[str]
+    closed: list[str]
+    """Tables on which this role has no right at all."""
 
 
 class Schema:
@@ -101,14 +106,19 @@ class Schema:
             if self._changes_data and progress.vanished != progress.tables:
                 remedy = "restore it, since migrating again would change the other tables' data"
                 return Finding(self._resource, "wrong", f"{vanished} vanished: {remedy}")
-            return Finding(self._resource, "missing", f"{vanished} vanished", create)
+            command = await self._command(connection, self._migrations, afresh=True)
+            return Finding(self._resource, "missing", f"{vanished} vanished", create, command)
         if not (pending := self._pending(progress)):
+            if closed := ", ".join(progress.closed):
+                detail = f"this role has no right on {closed}: {self._grants()}"
+                return Finding(self._resource, "warning", detail)
             return Finding(self._resource, "ok")
         if pending[0].version < (latest := max(progress.versions, default=0)):
             detail = f"{pending[0].file} is not applied, but number {latest} is: renumber it"
             return Finding(self._resource, "wrong", detail)
         files = ", ".join(migration.file for migration in pending)
-        return Finding(self._resource, "missing", f"to apply: {files}", create)
+        command = await self._command(connection, pending)
+        return Finding(self._resource, "missing", f"to apply: {files}", create, command)
 
     async def migrate(
         self, connection: asyncpg.Connection, is_outage: Callable[[Exception], bool]
@@ -158,16 +168,38 @@ class Schema:
             latest := await connection.fetchrow(_LATEST, *self._owner)
         ):
             return _Progress(*latest)
-        return _Progress([], [], [])
+        return _Progress([], [], [], [])
 
     def _pending(self, progress: _Progress) -> list[Migration]:
         return [it for it in self._migrations if it.version not in progress.versions]
+
+    async def _command(
+        self, connection: asyncpg.Connection, due: list[Migration], *, afresh: bool = False
+    ) -> str:
+        """What `migrate` would do, for psql."""
+        statements = [_LOCK, _CREATE_RECORD.replace("TABLE", "TABLE IF NOT EXISTS")]
+        statements += [_filled(_FORGET, *self._owner)] if afresh else []
+        for version, file, sql in due:
+            statements += [sql, _filled(_RECORD, *self._owner, version, file, self._tables)]
+        script = "".join(f"{statement.strip()}\n;\n" for statement in statements)
+        database = shlex.quote(await connection.fetchval("SELECT current_database()"))
+        psql = f"psql --dbname={database} --set=ON_ERROR_STOP=1 --single-transaction --file=-"
+        return f"{psql} <<'END_OF_MIGRATIONS'\n{script}END_OF_MIGRATIONS"
 
     def _grants(self) -> str:
         return (
             "grant the worker's role USAGE on the schemas, SELECT on streamapp.migrations, and "
             f"SELECT, INSERT, UPDATE and DELETE on {', '.join(self._tables) or 'its tables'}"
         )
+
+
+def _filled(statement: str, *values: object) -> str:
+    def literal(value: object) -> str:
+        if isinstance(value, list):
+            return f"ARRAY[{', '.join(map(literal, value))}]"
+        return "'{}'".format(str(value).replace("'", "''"))
+
+    return re.sub(r"\$(\d)", lambda found: literal(values[int(found[1]) - 1]), statement)
 
 
 def _read(folder: Path) -> list[Migration]:

@@ -5,12 +5,14 @@ does. This one terminates the connection instead.
 """
 
 import asyncio
+import os
 import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
+from urllib.parse import parse_qs, urlsplit
 from weakref import WeakSet
 
 import asyncpg
@@ -18,6 +20,7 @@ from asyncpg.transaction import Transaction
 from pydantic import SecretStr
 
 from streamapp import metrics, redaction
+from streamapp.connections.causes import why_not_connected
 from streamapp.connections.migrations import Schema
 from streamapp.dependency import Dependency, Finding
 from streamapp.errors import DependencyDown, PermanentError, SetupError, TransientError
@@ -151,7 +154,7 @@ class Postgres(Dependency):
 
     async def check(self) -> None:
         for finding in await self.survey():
-            if finding.state != "ok":
+            if finding.state in ("missing", "wrong"):
                 raise DependencyDown(self.name, f"{finding.resource}: {finding.detail}")
 
     async def survey(self) -> list[Finding]:
@@ -234,10 +237,12 @@ class Postgres(Dependency):
     async def _connect(self) -> asyncpg.Connection:
         options = self._options
         try:
+            place, tls = _route(options.url.get_secret_value())
             async with asyncio.timeout(CONNECT_SECONDS):
                 connection = await asyncpg.connect(
                     options.url.get_secret_value(),
                     password=options.password.get_secret_value() if options.password else None,
+                    ssl=tls,
                     command_timeout=QUERY_SECONDS,
                     statement_cache_size=0 if options.pgbouncer else 100,
                     connection_class=_Connection,
@@ -247,6 +252,9 @@ class Postgres(Dependency):
                 return connection
         except TimeoutError:
             raise DependencyDown(self.name, f"no connection in {CONNECT_SECONDS:g} s") from None
+        except (OSError, asyncpg.ConnectionDoesNotExistError) as error:
+            reason = why_not_connected(error, if_closed="it may not trust the client certificate")
+            raise DependencyDown(self.name, f"cannot connect to {place}: {reason}") from error
         except _DRIVER_ERRORS as error:
             raise DependencyDown(self.name, redaction.explain(error)) from error
         except (ValueError, IndexError, OverflowError):
@@ -280,6 +288,24 @@ class Postgres(Dependency):
 def _count_connections(labels: tuple[str, str], state: str) -> int:
     """Pools can share their labels, as the dead-letter indexes' do."""
     return sum(pool._connections()[state] for pool in _pools if pool._labels == labels)
+
+
+def _route(url: str) -> tuple[str, Any]:
+    """The server's address, and the TLS mode if the URL only implies it."""
+    parts = urlsplit(url)
+    # Otherwise part of a password would be taken for a host or a database, and shown.
+    if parts.netloc.count("@") > 1 or "@" in parts.path + parts.fragment:
+        raise ValueError
+    query = parse_qs(parts.query, strict_parsing=True)
+    if any("@" in key for key in query):
+        raise ValueError
+    for key in ("sslrootcert", "sslcert", "sslkey"):
+        for path in query.get(key, ()):
+            if not os.access(path, os.R_OK):
+                raise SetupError(f"cannot read {path}, which PostgreSQL's URL has as {key}")
+    # The default mode would ignore the authority, and even go without TLS.
+    implied = "verify-full" if "sslrootcert" in query and "sslmode" not in query else None
+    return parts.netloc.rpartition("@")[2] or "the server", implied
 
 
 def _state(error: Exception) -> str:

@@ -3,10 +3,11 @@
 import asyncio
 import errno
 import logging
+import sys
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 import faust
 import mode
@@ -92,6 +93,7 @@ class Application(faust.App):
         super().__init__(
             settings.kafka.prefix,
             loop=loop,
+            env={},  # Faust's own variables, such as WEB_BIND, would override all that follows
             broker=[f"kafka://{broker}" for broker in settings.kafka.brokers],
             key_serializer="raw",
             value_serializer="raw",
@@ -180,6 +182,10 @@ class Application(faust.App):
                 self.fail(error)
 
         return asyncio.create_task(run())
+
+    async def maybe_start_producer(self) -> NoReturn:
+        """Faust's producer knows nothing of our TLS, login or confirmations."""
+        sys.exit("Faust's own producer is not used here: publish with `streamapp send`")
 
     def _new_consumer(self) -> Any:
         return self.batches

@@ -11,7 +11,7 @@ from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition
 from faust.types import TP
 from faust.types.tuples import ConsumerMessage
 
-from streamapp.connections.kafka import TIMEOUT, Kafka, as_outage, close_quietly
+from streamapp.connections.kafka import TIMEOUT, Kafka, close_quietly
 from streamapp.errors import DependencyDown
 from streamapp.runtime.session import Session
 from streamapp.runtime.tenure import Batch, Tenure
@@ -51,7 +51,7 @@ class BatchConsumer(mode.Service, ConsumerRebalanceListener):  # type: ignore[mi
         self._app.flow_control.resume()
         while True:
             try:
-                with as_outage():
+                async with self._kafka.as_outage():
                     await self._take_part(topics)
             except DependencyDown as down:
                 if self.problem != down.reason:

@@ -84,6 +84,9 @@ class Section(BaseModel):
             if isinstance(values.get(key), str):
                 values[key] = values[key].strip()
                 redaction.remember(values[key])
+        for key, field in cls.model_fields.items():
+            if not field.repr and key != "pipelines":  # options for code that is not ours
+                redaction.remember_options(values.get(key))
         return values
 
 
@@ -98,13 +101,17 @@ class Tls(Section):
     """Its key, if that is not in the same file."""
 
     def context(self) -> ssl.SSLContext | None:
-        files = [file for file in (self.ca_file, self.cert_file, self.key_file) if file]
+        named = self.ca_file, self.cert_file, self.key_file
+        ca, cert, key = (file and file.expanduser() for file in named)
+        files = [file for file in (ca, cert, key) if file]
         if not (self.enabled or files):
             return None
+        if key and not cert:
+            raise SetupError(f"the TLS key {key} is of no use alone: set cert_file beside key_file")
         try:
-            context = ssl.create_default_context(cafile=self.ca_file)
-            if self.cert_file:
-                context.load_cert_chain(self.cert_file, self.key_file, password="")
+            context = ssl.create_default_context(cafile=ca)
+            if cert:
+                context.load_cert_chain(cert, key, password="")
         except OSError as error:
             raise SetupError(
                 f"cannot load the TLS files {', '.join(map(str, files))}: {error.strerror}. "

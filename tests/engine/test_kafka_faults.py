@@ -31,7 +31,7 @@ async def test_kafka_down_at_start_mid_send_and_at_shutdown(site, jobs, own_stac
     await eventually(lambda: "kafka is down" in worker.log)
     ready = await worker.get("/readyz")
     assert ready.status_code == 503
-    assert "Unable to bootstrap" in ready.json()["dependencies"]["kafka"]["status"]
+    assert "Connection refused" in ready.json()["dependencies"]["kafka"]["status"]
     own_stack.start("kafka")
     await worker.ready()
 

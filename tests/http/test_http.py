@@ -265,6 +265,6 @@ async def test_trusts_the_given_authority_and_is_down_without_it(service, tmp_pa
     await trusting.check()
     await trusting.get("/")
     for call in (wary.check(), wary.get("/")):
-        assert "certificate verify failed" in (await failure(call, DependencyDown)).reason
+        assert "is not trusted" in (await failure(call, DependencyDown)).reason
     with pytest.raises(SetupError, match="cannot load the TLS files"):
         Http(url, ca_file=tmp_path / "absent.pem").configure(None, "orders")

@@ -226,7 +226,7 @@ async def test_any_server_of_a_list_will_do_and_passwords_may_be_percent_encoded
 
 async def test_a_wrong_password_is_an_outage_that_keeps_the_secret(rig):
     rig.site.configure({"nats.url": rig.url.replace("//", "//admin:wrong@")})
-    assert await trouble(rig.output()) == f"cannot connect to {rig.url}: 'Authorization Violation'"
+    assert f"cannot connect to {rig.url}: the login was refused" in await trouble(rig.output())
 
 
 async def test_a_server_without_jetstream_is_named_as_such(rig, own_stack):

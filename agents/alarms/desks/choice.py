@@ -1,6 +1,7 @@
 """Makes the desk that the settings name."""
 
 import pkgutil
+import re
 
 from agents.alarms.desks.builtin import BuiltinDesk
 from agents.alarms.desks.protocol import Desk
@@ -17,9 +18,13 @@ def desk_for(settings: Settings) -> Desk:
     try:
         desk = pkgutil.resolve_name(settings.desk)(**settings.desk_options)
     except Exception as error:
+        reason = str(error)
+        for key, value in settings.desk_options.items():  # any of them may be a secret
+            if isinstance(value, str) and value:
+                reason = f"<{key}>".join(re.split(rf"(?<!\w){re.escape(value)}(?!\w)", reason))
         raise SetupError(
             f"pipelines.alarms.desk: cannot call {settings.desk} with desk_options: "
-            f"{type(error).__name__}: {error}"
+            f"{type(error).__name__}: {reason}"
         ) from None
     if not isinstance(desk, Desk):
         raise SetupError(

@@ -35,6 +35,8 @@ class RtDesk(Desk):
             headers={"Authorization": f"token {settings.token.get_secret_value()}"},
             timeout=settings.timeout,
             ca_file=settings.ca_file,
+            cert_file=settings.cert_file,
+            key_file=settings.key_file,
         )
 
     def configure(self, settings: Any, pipeline: str) -> None:

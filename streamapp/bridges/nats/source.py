@@ -141,7 +141,8 @@ class Source:
 
     def _missing_consumer(self) -> Finding:
         detail = f"create it with {self._recipe}"
-        return Finding(f"NATS consumer {self.consumer}", "missing", detail, self._create_consumer)
+        resource = f"NATS consumer {self.consumer}"
+        return Finding(resource, "missing", detail, self._create_consumer, self._recipe.strip("`"))
 
     async def _create_consumer(self) -> None:
         await self._locate()

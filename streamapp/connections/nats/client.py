@@ -26,6 +26,11 @@ class RawClient(Client):
         self._on_end = on_end
         self._ps = _MessageParser(self, self.receivers)
 
+    @property
+    def wants_certificate(self) -> bool:
+        """Whether the server's greeting said that clients need one."""
+        return bool(self._server_info.get("tls_verify"))
+
     async def send(self, commands: bytes) -> None:
         """Does nothing once the connection has ended."""
         if self.is_connected:

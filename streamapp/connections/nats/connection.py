@@ -65,6 +65,8 @@ def _server(url: str, auth: NatsAuth) -> tuple[str, dict[str, Any]]:
     try:
         parts = urlsplit(url if "://" in url else f"nats://{url}")
         valid = parts.hostname and parts.port != 0 and parts.scheme in ("nats", "tls")
+        # Or part of a secret with / ? # or a comma in it would be taken for a host, and shown.
+        valid = valid and url.count("@") == (parts.netloc.count("@") if "://" in url else 0)
     except ValueError:
         valid = False
     if not valid:

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 from nats import errors
 
+from streamapp.connections.causes import why_not_connected
 from streamapp.connections.nats.client import RawClient, Receiver
 from streamapp.connections.nats.headers import write_headers
 from streamapp.errors import DependencyDown, PermanentError
@@ -73,6 +74,7 @@ class Link:
         self._numbers = itertools.count()
         self._subscribed: dict[str, str] = {}
         self._inbox = ""
+        self._last_error: Exception | None = None
 
     async def open(self, url: str, **login: Any) -> None:
         try:
@@ -90,11 +92,21 @@ class Link:
                     **login,
                 )
         except BaseException as error:
-            cause = self._client.last_error if isinstance(error, errors.NoServersError) else error
+            cause = self._last_error if isinstance(error, errors.NoServersError) else error
             await self.close()
             if isinstance(error, Exception):
-                raise down(_describe(cause)) from None
+                raise down(self._why_not_open(cause or error)) from None
             raise
+
+    def _why_not_open(self, error: BaseException) -> str:
+        if "authorization violation" in str(error).lower():
+            return "the login was refused (Authorization Violation): check nats.auth"
+        if isinstance(error, errors.SecureConnWantedError):
+            return "the server does not offer TLS"
+        if isinstance(error, OSError | EOFError) and not isinstance(error, TimeoutError):
+            hint = "it wants a client certificate that it trusts" * self._client.wants_certificate
+            return why_not_connected(error, if_closed=hint)
+        return _describe(error)
 
     async def close(self) -> None:
         await self._client.close()
@@ -220,6 +232,7 @@ class Link:
 
     async def _on_error(self, error: Exception) -> None:
         """A denied request gets no reply. The server only names its subject, here in lower case."""
+        self._last_error = error
         if not (violation := _VIOLATION.search(str(error))):
             return
         action, subject = violation.groups()

@@ -66,7 +66,8 @@ class Stream:
         except Denied:
             namesake = None
         if namesake is None or self.is_in(namesake):
-            return Finding(resource, "missing", f"create it with {self.recipe}", self.create)
+            detail = f"create it with {self.recipe}"
+            return Finding(resource, "missing", detail, self.create, self.recipe.strip("`"))
         subjects = ",".join([*namesake.config.subjects, self.subject])
         remedy = command("stream edit", self.name, f"--subjects={subjects}")
         detail = f"it does not hold {self.subject}: name another stream, or run {remedy}"

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import re
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any, TypeVar
 
@@ -14,7 +15,6 @@ from yarl import URL
 
 from streamapp.connections.rabbitmq.wire import Wire
 from streamapp.errors import DependencyDown, SetupError
-from streamapp.redaction import explain
 from streamapp.settings.model import RabbitMqSettings
 
 NAME = "rabbitmq"
@@ -48,6 +48,8 @@ class Broker:
                 "rabbitmq.url is not valid: expected amqp://user:password@host:5672/vhost. "
                 "A password with / ? # or @ must be percent-encoded, or go in rabbitmq.password"
             ) from None
+        if url.query.get("no_verify_ssl", "0") != "0":
+            raise SetupError("rabbitmq.url: remove no_verify_ssl, and set rabbitmq.tls.ca_file")
         if settings.password:
             url = url.with_password(settings.password.get_secret_value())
         self.url = url.update_query(
@@ -60,7 +62,11 @@ class Broker:
             await link.call(link.connection.connect(), timeout=_CONNECT_TIMEOUT)
         except DependencyDown as down:
             place = f"{self.url.host}:{self.url.port}"
-            raise DependencyDown(NAME, f"cannot connect to {place}: {down.reason}") from None
+            reason = down.reason
+            # Under TLS 1.3 the close can overtake the alert that tells why.
+            if self.url.scheme == "amqps" and re.search("was closed$|closed the conn", reason):
+                reason += ": the server may want a client certificate that it trusts"
+            raise DependencyDown(NAME, f"cannot connect to {place}: {reason}") from None
         link.wire.established = True
         return link
 
@@ -110,7 +116,7 @@ class Link(TransportFactory):
             except (ChannelClosed, DeliveryError):
                 raise
             except (AMQPError, OSError, RuntimeError) as error:
-                self.wire.lose(explain(error))
+                self.wire.fail(error)
         self.wire.abort("the connection was closed")
         raise DependencyDown(NAME, self.wire.lost.result())
 

@@ -1,8 +1,10 @@
 """A pipeline's queue, exchange and bindings: looking at them, and creating what is missing."""
 
 import contextlib
+import json
 import logging
-from collections.abc import Awaitable, Callable
+import shlex
+from collections.abc import Awaitable, Callable, Mapping
 
 from aio_pika.abc import AbstractChannel
 from aiormq import spec
@@ -20,6 +22,8 @@ from streamapp.redaction import explain
 from streamapp.settings.pipeline import PipelineSettings
 
 log = logging.getLogger(__name__)
+
+_DURABLE = {"durable": True, "auto_delete": False}
 
 
 class Topology:
@@ -68,7 +72,9 @@ class Topology:
         findings = [exchange, queue]
         resource = f"RabbitMQ binding of {self.queue} to {self.exchange}"
         if self._unbound or "missing" in (exchange.state, queue.state):
-            findings.append(Finding(resource, "missing", self._wanted_binding, self._bind))
+            ends = {"source": self.exchange, "destination": self.queue, "destination_type": "queue"}
+            command = self._command("bindings", *({**ends, "routing_key": it} for it in self._keys))
+            findings.append(Finding(resource, "missing", self._wanted_binding, self._bind, command))
         elif self._options.exchange_type == "direct" and not self._keys_given:
             detail = 'a direct exchange knows no wildcard "#": set routing_keys'
             findings.append(Finding(resource, "warning", detail))
@@ -110,7 +116,11 @@ class Topology:
         try:
             await self._find_exchange(link)
         except ChannelNotFoundEntity:
-            return Finding(resource, "missing", self._wanted_exchange, self._create_exchange)
+            exchange = {"name": self.exchange, "type": self._options.exchange_type, **_DURABLE}
+            command = self._command("exchanges", exchange)
+            return Finding(
+                resource, "missing", self._wanted_exchange, self._create_exchange, command
+            )
         return Finding(resource, "ok", "this user may not look at it" * self._exchange_hidden)
 
     async def _survey_queue(self, link: Link) -> Finding:
@@ -126,7 +136,9 @@ class Topology:
             if "no queue" not in str(refusal):
                 raise DependencyDown(NAME, explain(refusal)) from None
             self._flaw = None
-            return Finding(resource, "missing", self._wanted_queue, self._create_queue)
+            kind = {"x-queue-type": self._options.queue_type}
+            command = self._command("queues", {"name": self.queue, "arguments": kind, **_DURABLE})
+            return Finding(resource, "missing", self._wanted_queue, self._create_queue, command)
         except ChannelClosed as refusal:
             remedy = "the user needs read permission on it, and it must not be exclusive"
             return Finding(resource, "wrong", f"{explain(refusal)}: {remedy}")
@@ -176,6 +188,12 @@ class Topology:
     def _wanted_binding(self) -> str:
         keys = ", ".join(map(repr, self._keys))
         return f"a binding of queue {self.queue} to exchange {self.exchange} for {keys}"
+
+    def _command(self, kind: str, *definitions: Mapping[str, object]) -> str:
+        """An import only adds, and unlike rabbitmqadmin it needs no plugin."""
+        common = {"vhost": self._broker.url.path[1:] or "/", "arguments": {}}
+        text = json.dumps({kind: [{**common, **it} for it in definitions]})
+        return f"printf %s {shlex.quote(text)} | rabbitmqctl import_definitions"
 
     async def _create_exchange(self) -> None:
         kind = self._options.exchange_type

@@ -8,6 +8,7 @@ import asyncio
 import struct
 from typing import NamedTuple, cast
 
+from streamapp.connections.causes import why_not_connected
 from streamapp.connections.rabbitmq.properties import short_text
 from streamapp.redaction import explain
 
@@ -69,6 +70,9 @@ class Wire(asyncio.StreamReaderProtocol):
         self.take()
         self.changed.set()
 
+    def fail(self, error: Exception) -> None:
+        self.lose(explain(error) if self.established else why_not_connected(error))
+
     def abort(self, reason: str) -> None:
         self.lose(reason)
         if self._socket:
@@ -81,7 +85,9 @@ class Wire(asyncio.StreamReaderProtocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._socket = None
-        self.lose(explain(exc) if exc else "the connection was closed")
+        if exc:
+            self.fail(exc)
+        self.lose("the connection was closed")
         super().connection_lost(None)
 
     def eof_received(self) -> bool:
