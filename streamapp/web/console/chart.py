@@ -7,19 +7,15 @@ from datetime import timedelta
 
 from streamapp.deadletters import Point
 
-WIDTH, HEIGHT = 480, 96
-
 
 @dataclass(frozen=True)
 class Chart:
     line: str
-    """An SVG path in steps, since a count is known only at each point."""
+    """An SVG path in a box of 100 by 100. It goes in steps, as a count does."""
     top: int
     times: list[str]
     """Labels for the start, the middle and the end."""
     summary: str
-    width: int = WIDTH
-    height: int = HEIGHT
 
 
 def chart(points: Sequence[Point]) -> Chart:
@@ -27,8 +23,8 @@ def chart(points: Sequence[Point]) -> Chart:
     scale = (digit * 10**power for power in itertools.count() for digit in (2, 4, 6, 8, 10))
     top = next(it for it in scale if it >= max(counts))
     steps = (
-        f"{'V' if number else 'M0 '}{HEIGHT * (1 - count / top):.1f}"
-        f"H{WIDTH * (number + 1) / len(counts):.1f}"
+        f"{'V' if number else 'M0 '}{100 * (1 - count / top):.1f}"
+        f"H{100 * (number + 1) / len(counts):.1f}"
         for number, count in enumerate(counts)
     )
     form = "%H:%M UTC" if points[-1].at - points[0].at < timedelta(hours=12) else "%a %H:%M UTC"

@@ -29,7 +29,9 @@ _MAX_KEPT = 20
 _KEPT_FOR = timedelta(minutes=15)
 _MAX_REASONS = 10
 _TICK = 0.5
-_RELAY = 3.0
+_STOP_GRACE = 2.0
+"""A job that is asked to stop may finish the entries in hand, so that its count is true."""
+_RELAY = 4.0
 """Ample time for news to go from one worker to another."""
 
 
@@ -67,7 +69,6 @@ class Jobs:
     async def stop(self, id: str, by: str) -> None:
         if task := self._running.get(id):  # our own needs no Kafka
             self._jobs[id].note = f"Stopped by {by}"
-            task.cancel()
             await asyncio.wait([task], timeout=_RELAY)
         elif self._is_running(id):
             await self._control.write(f"stop/{id}", JobStop(by=by))
@@ -92,15 +93,21 @@ class Jobs:
         return list(self._jobs.values())
 
     async def _supervise(self, job: JobReport, work: Work) -> None:
-        task = asyncio.create_task(work(lambda report: _note(job, report)))
+        def progress(report: Report) -> None:
+            _note(job, report)
+            if job.note:
+                raise asyncio.CancelledError
+
+        task = asyncio.create_task(work(progress))
         try:
-            while not task.done():
+            while not (task.done() or job.note):
                 self._reporter.announce()
                 await asyncio.wait([task], timeout=_TICK)
                 if stop := self._reporter.facts.read(f"stop/{job.id}", JobStop):
                     job.note = f"Stopped by {stop.by}"
-                    task.cancel()
-            _note(job, task.result())
+            await asyncio.wait([task], timeout=_STOP_GRACE)
+            task.cancel()
+            _note(job, await task)
             job.state = "done"
         except asyncio.CancelledError:
             task.cancel()

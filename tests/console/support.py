@@ -1,0 +1,65 @@
+"""A visitor without a browser, and dead letters for them to find."""
+
+import html
+import json
+import re
+
+import httpx
+
+from tests.support.waiting import eventually, until_equal
+
+JOBS = {"pipelines.jobs": {"module": "tests.support.pipelines", "source": "kafka"}}
+
+
+def visitor(worker, **options):
+    """Sends what a browser sends from the console's own pages."""
+    return httpx.AsyncClient(
+        base_url=f"{worker.url}/console",
+        headers={"Origin": worker.url, **options.pop("headers", {})},
+        follow_redirects=True,
+        trust_env=False,
+        verify=False,
+        timeout=30,
+        **options,
+    )
+
+
+def words(response):
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", response.text)).split())
+
+
+def field(response, name):
+    return re.search(f'name="{name}" value="([^"]*)"', response.text)[1]
+
+
+def failing(id, error):
+    return json.dumps({"id": id, "permanent": error}).encode()
+
+
+async def leave_dead_letters(site, bodies, *, pipeline="jobs", **details):
+    """Return their ids, once the index has them."""
+    before = len(await site.dead_letters(pipeline))
+    await site.produce(site.topics(pipeline).input, bodies, **details)
+
+    async def written():
+        letters = (await site.dead_letters(pipeline))[before:]
+        return len(letters) == len(bodies) and [it["id"] for it in letters]
+
+    ids = await eventually(written)
+    await eventually(lambda: site.sql("SELECT 1 WHERE to_regclass('streamapp.dlq_entries') > 0"))
+    indexed = "SELECT count(*) FROM streamapp.dlq_entries WHERE id = ANY($1)"
+    await until_equal(lambda: site.sql(indexed, ids), [(len(ids),)])
+    return ids
+
+
+async def until_shown(client, path, text):
+    async def page():
+        shown = words(await client.get(path))
+        return text if text in shown else shown
+
+    await until_equal(page, text, timeout=30)
+
+
+async def exported(client, **terms):
+    response = await client.get("export", params=terms)
+    return [json.loads(line) for line in response.content.splitlines()]
