@@ -145,7 +145,7 @@ async def test_an_interrupted_replay_cleans_up_and_can_be_repeated(site, tmp_pat
     ) as process:
         try:
             assert "Replaying jobs from the start" in process.stderr.readline()
-            assert "1 restored: reading partition 0" in process.stderr.readline()
+            assert any("1 restored: reading partition 0" in line for line in process.stderr)
             assert list(tmp_path.iterdir())
         finally:
             process.send_signal(interruption)

@@ -192,7 +192,7 @@ async def test_a_restored_backup_is_made_whole_by_a_replay_and_by_an_offset_rese
         assert dict((await rows())[1]) == references | {3: third}
 
         weather, alarm = await asyncio.gather(
-            site.cli("trace", f"ZBAA-{NOW:%Y%m%d%H%M}"),
+            site.cli("trace", f"ZBAA-{NOW:%Y%m%d%H%M}00"),
             site.cli("trace", 4, "--pipeline", "alarms"),
         )
         assert "in aviation.telegrams" in weather.stdout
