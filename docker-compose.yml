@@ -76,7 +76,7 @@ services:
   postgres:
     image: postgres:18.1-alpine
     restart: unless-stopped
-    # Each worker may open 45 connections for the pipelines, and more for the dead-letter index.
+    # Each worker may open 44 connections for the pipelines, and more for the dead-letter index.
     command: [postgres, -c, max_connections=400]
     environment:
       POSTGRES_DB: streamapp
