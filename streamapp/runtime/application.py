@@ -20,7 +20,7 @@ from faust.web.drivers.aiohttp import Web
 from streamapp.connections.kafka import Kafka
 from streamapp.errors import SetupError, StreamappError
 from streamapp.redaction import explain
-from streamapp.runtime import data_dir, watchdog
+from streamapp.runtime import data_dir, garbage, watchdog
 from streamapp.runtime.assignor import PipelineAssignor
 from streamapp.runtime.consumer import BatchConsumer
 from streamapp.runtime.stats import MessageMonitor
@@ -81,7 +81,7 @@ class Application(faust.App):
         self.address = ""
         """The URL of this worker's pages, once they are served."""
         self.stopping = False
-        self.jobs: list[Job] = []
+        self.jobs: list[Job] = [garbage.collect]
         """Run from the start until shutdown. If one raises, the worker stops with status 1."""
         self.before_joining: list[Callable[[], Awaitable[object]]] = []
         self.before_leaving: list[Job] = []
