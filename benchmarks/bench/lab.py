@@ -70,7 +70,9 @@ class Lab:
         count, servers = ahead, self._servers_cpu()
         started, cpu = time.monotonic(), process.cpu()
         while count < total:
-            await asyncio.sleep(0.2 if count < 0.8 * total else 0.02)
+            # Counting costs the servers time, so it is frequent only near the end.
+            left = (time.monotonic() - started) * (total - count) / max(count - ahead, 1)
+            await asyncio.sleep(min(max(left / 3, 0.01), 0.5))
             count = await process.until(f"more than {count:,} of {total:,} results", moved)
         seconds, handled = time.monotonic() - started, messages * (1 - ahead / total)
         return {

@@ -28,13 +28,6 @@ async def against_quix(lab: Lab) -> Runs:
             async def warm() -> bool:
                 return await rows() == len(warm_up.rows)
 
-            async def finished() -> int:
-                """Counting costs the server time, so it waits until the table looks full."""
-                guess = await site.database.fetchval(
-                    "SELECT pg_relation_size('aviation.streamapp_keys') / 160"
-                )
-                return guess if guess < 0.9 * len(expected) else await rows()
-
             await site.write(site.topics.input, warm_up.records())
             process = start(site)
             options = site.kafka.client_options() | {"max_batch_size": MAX_RECORD}
@@ -50,7 +43,7 @@ async def against_quix(lab: Lab) -> Runs:
                         for key, body, headers in records[first : first + _BATCH]:
                             batch.append(timestamp=None, key=key, value=body, headers=headers)
                         await producer.send_batch(batch, site.topics.input, partition=partition)
-            figures = await lab.race(process, finished, len(expected), len(traffic.bodies))
+            figures = await lab.race(process, rows, len(expected), len(traffic.bodies))
             await site.verify_telegrams(expected, published=False)
             return figures
 

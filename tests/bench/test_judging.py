@@ -1,0 +1,103 @@
+import json
+import xml.etree.ElementTree as xml
+
+import pytest
+from click.testing import CliRunner
+
+from benchmarks.bench import chart, report, results
+from benchmarks.bench.__main__ import MEASURES, main
+from benchmarks.bench.targets import TARGETS, judge
+
+
+def measure(runs):
+    return results.conditions(quick=False) | {"runs": runs}
+
+
+def rates(ours, direct=(100,), through_kafka=(100,)):
+    contestants = {
+        "streamapp": ours,
+        "FastStream, direct": direct,
+        "FastStream, through Kafka": through_kafka,
+        "one at a time": [10],
+        "bare loop": [150],
+    }
+    return measure({name: [{"rate": it} for it in runs] for name, runs in contestants.items()})
+
+
+@pytest.mark.parametrize(
+    ("figures", "value", "met"),
+    [
+        (rates([150]), 1.5, True),
+        (rates([149]), 1.49, False),
+        (rates([140, 900, 130]), 1.4, False),
+        (rates([160], through_kafka=[200]), 0.8, False),
+        (rates([160], direct=[200]), 0.8, False),
+    ],
+)
+def test_medians_are_judged_against_the_faster_peer(figures, value, met):
+    verdict = judge({"jetstream": figures})[0]
+    assert (verdict.value, verdict.met) == (value, met)
+
+
+@pytest.mark.parametrize(("percent", "met"), [(3, True), (3.1, False)])
+def test_an_upper_limit_is_missed_from_above(percent, met):
+    [verdict] = judge({"idle": measure({"streamapp": [{"percent": percent}]})})
+    assert verdict.met is met
+
+
+def test_a_leak_misses_its_target_while_the_peak_is_still_low():
+    run = {"megabytes": 200, "tasks_early": 100, "tasks_late": 150}
+    run |= {f"{it}_{when}": 90 for it in ("megabytes", "descriptors") for when in ("early", "late")}
+    verdicts = judge({"memory": measure({"short backlog": [run], "long backlog": [run]})})
+    assert [it.target.what.split()[0] for it in verdicts if not it.met] == ["Tasks"]
+
+
+def test_every_measure_has_a_target():
+    assert {target.measure for target in TARGETS} == set(MEASURES)
+
+
+@pytest.mark.parametrize(
+    ("saved", "options", "status"),
+    [
+        (rates([150]), ["--check"], 0),
+        (rates([149]), ["--check"], 1),
+        (rates([149]), [], 0),
+        ({"error": "rows: 1 missing"}, [], 1),
+    ],
+)
+def test_exit_status(tmp_path, saved, options, status):
+    results.save(file := tmp_path / "results.json", "jetstream", saved)
+    arguments = ["--saved", "--json", "--only", "jetstream", "--results", str(file), *options]
+    result = CliRunner().invoke(main, arguments)
+    assert result.exit_code == status
+    assert json.loads(result.stdout)["targets"][0]["met"] == (saved == rates([150]))
+
+
+def test_a_measure_that_was_never_run_fails_the_check(tmp_path):
+    result = CliRunner().invoke(main, ["--saved", "--check", "--results", str(tmp_path / "none")])
+    assert result.exit_code == 1
+    assert "idle failed: it has not been run" in result.output
+
+
+def test_an_unknown_name_lists_the_known_ones():
+    result = CliRunner().invoke(main, ["--only", "jetstraem"])
+    assert result.exit_code == 2
+    assert "choose from jetstream, kafka" in result.output
+
+
+def test_a_rerun_replaces_only_its_own_results(tmp_path):
+    file = tmp_path / "results.json"
+    for name, rate in (("jetstream", 1), ("kafka", 2), ("jetstream", 3)):
+        results.save(file, name, rates([rate]))
+    assert results.load(file) == {"jetstream": rates([3]), "kafka": rates([2])}
+
+
+def test_the_page_and_the_chart_show_the_results(tmp_path):
+    page, measures = tmp_path / "page.md", {"jetstream": rates([149])}
+    page.write_text("before\n<!-- figures -->\nstale\n<!-- end of figures -->\nafter\n")
+    report.update_page(page, measures)
+    text = page.read_text("utf-8")
+    assert (text[:6], text[-6:], "stale" in text) == ("before", "after\n", False)
+    assert "**missed**" in next(line for line in text.splitlines() if "1.49" in line)
+    labels = [element.text for element in xml.fromstring(chart.draw(measures))]
+    assert labels[labels.index("streamapp") + 3] == "149"
