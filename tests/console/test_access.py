@@ -10,7 +10,15 @@ from streamapp.settings.load import load, validate
 from streamapp.settings.model import ConsoleSettings
 from streamapp.web.console.access import LOCAL_USER, admit
 from streamapp.web.console.problems import Problem
-from tests.console.support import JOBS, exported, failing, leave_dead_letters, visitor, words
+from tests.console.support import (
+    JOBS,
+    exported,
+    failing,
+    leave_dead_letters,
+    until_shown,
+    visitor,
+    words,
+)
 
 USERS = {"users": {"ana": "pässword:1", "ben": {"password": "other"}}}
 PROXY = {"user_header": "X-User", "trusted_proxies": "10.1.0.0/24, ::1"}
@@ -114,8 +122,8 @@ async def test_bound_elsewhere_by_fausts_flag_it_shows_figures_only(site, monkey
     [id] = await leave_dead_letters(site, [failing(1, "confidential")])
 
     async with visitor(worker) as client:
+        await until_shown(client, "", "Open dead letters 1")
         overview = await client.get("")
-        assert "Open dead letters 1" in words(overview)
         assert "Messages and actions need a login" in words(overview)
         entry = f"dead-letters/{id}"
         pages = ["groups", "dead-letters?text=conf", entry, f"{entry}/body", f"{entry}/edit"]

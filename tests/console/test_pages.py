@@ -151,6 +151,24 @@ async def test_either_worker_shows_the_cluster_and_can_stop_the_others_job(site)
         await until_shown(here, "", "1 worker")
 
 
+async def test_without_kafka_dead_letters_can_still_be_read(site):
+    site.configure(JOBS)
+    healthy = await site.worker()
+    [id] = await leave_dead_letters(site, [failing(1, "refused")])
+    await healthy.kill()
+    with Proxy(site.stack.kafka_brokers[0]) as kafka:
+        kafka.refuse()
+        worker = site.launch(STREAMAPP_KAFKA__BROKERS=kafka.url)
+        await eventually(lambda: worker.status("/livez"))
+        async with visitor(worker) as client:
+            await until_shown(client, "", "Open dead letters 1")
+            for path in ("groups", f"dead-letters/{id}", "export"):
+                page = await client.get(path)
+                assert (page.status_code, "refused" in page.text) == (200, True)
+            page = await client.post("redrive")
+            assert (page.status_code, "Kafka is unavailable" in page.text) == (503, True)
+
+
 async def test_it_says_what_is_down_and_shows_the_rest(site):
     with Proxy(site.postgres_url) as postgres:
         site.configure(JOBS | {"postgres.url": postgres.url})
@@ -160,13 +178,12 @@ async def test_it_says_what_is_down_and_shows_the_rest(site):
             postgres.refuse()
             await site.produce(site.topics("jobs").input, [b'{"id": 2}'])
             await until_shown(client, "", "On hold for")
-            overview = words(await client.get(""))
             for text in ("postgres is down for 1 of 1 worker", "Lag 1", "index is unavailable"):
-                assert text in overview
+                await until_shown(client, "", text)
             for path in ("groups", "dead-letters", "dead-letters/a", "export", "redrive"):
                 page = await client.get(path)
                 assert (page.status_code, "Nothing is lost" in page.text) == (503, True)
-            assert "Failed" in words(await client.post("redrive"))
+            await until_shown(client, (await client.post("redrive")).url, "safe to run again")
             assert "attempt 1: refused" in words(await client.get("trace?message=1"))
 
             postgres.heal()

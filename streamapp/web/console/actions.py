@@ -51,7 +51,7 @@ async def start(
     fields: Mapping[str, str],
     body: bytes | None = None,
 ) -> web.Response:
-    """Start the job, and lead the visitor to its progress or to the one entry that it changed."""
+    """Start the job, and lead the visitor to its progress."""
     console, terms = request.app[CONSOLE], _terms_for(action, terms)
     reason, dry_run = fields.get("reason", "").strip(), "dry_run" in fields
     if action == "discard" and not (reason or dry_run):
@@ -75,10 +75,8 @@ async def start(
     job = await console.jobs.start(
         job,
         lambda progress: call(filter, by=job.by, reason=reason, dry_run=dry_run, progress=progress),
-        wait=3.0 if filter.ids else 1.0,
+        wait=PAGE_TIMEOUT if filter.ids else 1.0,
     )
-    if filter.ids and job.state == "done" and job.done and not dry_run:
-        return redirect(url(f"/dead-letters/{filter.ids[0]}"))
     return redirect(url(f"/jobs/{job.id}"))
 
 
@@ -92,6 +90,8 @@ async def progress(request: web.Request) -> web.Response:
             "It ended a while ago, or its worker has stopped. What it did is in each entry's "
             "history. If entries are still open, run the action again: none is acted on twice.",
         )
+    if "id" in job.terms and job.state == "done" and job.done and not job.dry_run:
+        return redirect(url(f"/dead-letters/{job.terms['id']}"))  # which says it better
     return render(request, "job", job=job, still="still" in request.query)
 
 
