@@ -16,8 +16,7 @@ from aiokafka.protocol.metadata import MetadataRequest
 from streamapp.connections.causes import why_not_connected
 from streamapp.redaction import explain
 
-_TIMEOUT = 1.5
-"""Shorter than a check's, which would otherwise report only that it got no answer."""
+_TIMEOUT = 4.0
 _HANG_UPS = {
     "PLAINTEXT": "it may want TLS (kafka.tls) or a login (kafka.sasl)",
     "SASL_PLAINTEXT": "it may want TLS (kafka.tls)",

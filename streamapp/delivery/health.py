@@ -12,6 +12,7 @@ from streamapp.redaction import explain
 
 log = logging.getLogger(__name__)
 
+_MOST_REASONS = 5
 _INTERVAL_UP = 5.0
 _INTERVAL_DOWN = 1.0
 _PROVISION_TIMEOUT = 600.0  # a migration may have a large table to work through
@@ -53,6 +54,8 @@ class Watch:
         self._pipeline = pipeline
         self._timeout = timeout
         self._fatal: SetupError | None = None
+        self._told: set[str] = set()
+        """This outage's logged reasons. A server that returns may refuse us for a new one."""
         self._changed = asyncio.Event()
         self._checking: asyncio.Task[None] | None = None
 
@@ -118,12 +121,24 @@ class Watch:
         self.checked.set()
         if problem and (starting or not before):
             log.warning("%s is down for %s: %s", self.dependency.name, self._pipeline, problem)
+        elif problem and _gist(problem) not in self._told and len(self._told) < _MOST_REASONS:
+            log.warning(
+                "%s is still down for %s: %s", self.dependency.name, self._pipeline, problem
+            )
         elif before and not (problem or starting):
             log.info("%s is back for %s", self.dependency.name, self._pipeline)
+        if not problem:
+            self._told.clear()
+        elif len(self._told) < _MOST_REASONS:
+            self._told.add(_gist(problem))
         if bool(problem) != bool(before):
             self.since = time.monotonic()
             self._changed.set()
             self._changed = asyncio.Event()
+
+
+def _gist(problem: str) -> str:
+    return "".join(filter(str.isalpha, problem))
 
 
 def _reason(error: Exception) -> str:
