@@ -8,7 +8,7 @@ _URL_PASSWORD = re.compile(r"://(?:[^:/\s]*:)?([^/\s]+)@")
 _QUERY_PASSWORD = re.compile(r"[?&]\w*password=([^&]+)")
 _QUERY_SECRET = re.compile(r"([?&][\w-]{0,40}(?:password|token|secret|key)=)[^&\s'\"]+", re.I)
 _SECRET_NAME = re.compile(r"(?:pass(?:word|phrase|wd)?|token|secret|key|auth\w*)$", re.I)
-_URL = re.compile(r"[a-z][a-z0-9+.-]*://", re.I)
+_URL = re.compile(r"(?:postgres(?:ql)?|nats|tls|amqps?|https?)://", re.I)
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _RAW_IN_JSON = re.compile("[\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 
@@ -39,9 +39,7 @@ def remember_options(options: object, name: str = "") -> None:
 
 
 def _spellings(secret: str) -> tuple[str, ...]:
-    """As it is, in a URL, in a repr, and after `explain`."""
-    encoded = quote(secret, safe="", errors="replace")
-    return secret, encoded, repr(secret)[1:-1], " ".join(secret.split()) or secret
+    return secret, quote(secret, safe="", errors="replace"), repr(secret)[1:-1]
 
 
 def redact(text: str) -> str:
@@ -52,7 +50,10 @@ def redact(text: str) -> str:
 
 def explain(error: BaseException) -> str:
     """An error as one line without secrets."""
-    text = " ".join(str(error)[:10_000].split())
+    try:
+        text = " ".join(str(error)[:10_000].split())
+    except Exception:
+        text = ""
     return redact(text.encode(errors="backslashreplace").decode()) or type(error).__name__
 
 

@@ -37,7 +37,8 @@ class Broker:
         try:
             url = URL(settings.url.get_secret_value())
             self.heartbeat = int(url.query.get("heartbeat", HEARTBEAT))
-            if not url.host or url.fragment or "@" in url.path or not 0 <= self.heartbeat < 65535:
+            stray = url.fragment or "@" in "".join([url.path, *url.query])
+            if not url.host or stray or not 0 <= self.heartbeat < 65535:
                 raise ValueError
             self.tls = settings.tls.context()
             if self.tls:
