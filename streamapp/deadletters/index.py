@@ -112,17 +112,18 @@ class Index:
             except Reopened:
                 await self.start_afresh(place)
 
-    async def start_afresh(self, place: Place) -> None:
-        """The rows are set aside until the next time: they may be a lost topic's last copy."""
+    async def start_afresh(self, place: Place, *, set_aside: bool = False) -> None:
+        """Rows that are set aside take the place of those that were set aside before."""
         previous = f"{self._name}:previous"
         async with self._database.transaction() as connection:
             if (now := await self._lock(connection)) is None or now.topic != place.topic:
                 return
-            older = await connection.fetchval(
-                "DELETE FROM streamapp.dlq_topics WHERE name = $1 RETURNING topic", previous
+            doomed = await connection.fetchval(
+                "DELETE FROM streamapp.dlq_topics WHERE name = $1 RETURNING topic",
+                previous if set_aside else self._name,
             )
             for table in ("dlq_entries", "dlq_records", "dlq_trend"):
-                await connection.execute(f"DELETE FROM streamapp.{table} WHERE topic = $1", older)
+                await connection.execute(f"DELETE FROM streamapp.{table} WHERE topic = $1", doomed)
             await connection.execute(
                 "UPDATE streamapp.dlq_topics SET name = $1 WHERE topic = $2", previous, place.topic
             )
@@ -167,7 +168,7 @@ class Index:
             self._name,
             place.topic,
         )
-        await self.start_afresh(place)
+        await self.start_afresh(place, set_aside=True)  # they may be the last copy
         raise _Moved
 
     async def _lock(self, connection: asyncpg.Connection) -> Place | None:

@@ -3,15 +3,11 @@
 import asyncio
 import base64
 import hashlib
-import secrets
-import time
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
-from datetime import UTC, datetime, timedelta
-from functools import partial
-from typing import Literal, Self, TypeAlias
+from collections.abc import AsyncIterator, Callable, Iterable
+from datetime import datetime, timedelta
+from typing import Self
 
 import msgspec
-from aiokafka import AIOKafkaConsumer
 from msgspec.structs import replace
 
 from streamapp.connections import overflow
@@ -32,19 +28,13 @@ from streamapp.deadletters.model import (
 )
 from streamapp.deadletters.parsing import decode
 from streamapp.deadletters.preview import preview
-from streamapp.deadletters.repair import Repair
-from streamapp.deadletters.search import Search, Selection, by_size
+from streamapp.deadletters.repair import Progress, Repair, new_action
+from streamapp.deadletters.search import CHUNK, Search, by_size
 from streamapp.errors import DependencyDown, SetupError, StreamappError
-from streamapp.records import MAX_BODY, VERSION, Action, Overflow, Topics, as_text, encode
+from streamapp.records import MAX_BODY, Action, Overflow, Topics, encode
 from streamapp.settings.model import Settings
 from streamapp.settings.plans import Plan, load_plan
 
-MAX_REASON = 1000
-MAX_NAME = 200
-
-Progress: TypeAlias = Callable[[Report], None]
-
-_CHUNK = 1000
 _OPEN = Filter()
 
 
@@ -192,7 +182,7 @@ class DeadLetters:
         ``body`` replaces one entry's. ``force`` stores a conflict anyway. With the status
         ``redriving``, what still waits for an outcome is sent again, which has no second effect.
         """
-        action = _action("redrive", by, reason, force)
+        action = new_action("redrive", by, reason, force)
         if rate is not None and not 0 < rate < float("inf"):
             raise BadRequest("the rate must be a number above 0")
         if body is not None:
@@ -210,7 +200,7 @@ class DeadLetters:
     ) -> Report:
         if not (reason.strip() or dry_run):
             raise BadRequest("give a reason for discarding: it goes into the audit trail")
-        return await self._act(filter, _action("discard", by, reason), dry_run, progress)
+        return await self._act(filter, new_action("discard", by, reason), dry_run, progress)
 
     async def restore(
         self,
@@ -224,7 +214,7 @@ class DeadLetters:
         """Undo the discarding of the entries that match."""
         if filter.status in ("open", None):
             filter = replace(filter, status="discarded")
-        return await self._act(filter, _action("restore", by, reason), dry_run, progress)
+        return await self._act(filter, new_action("restore", by, reason), dry_run, progress)
 
     async def finish_redrives(self, pipeline: str, before: datetime) -> Report:
         """Send the redrives that were decided before this time and never confirmed as sent."""
@@ -233,7 +223,9 @@ class DeadLetters:
         if any(chosen.values()):
             # In an index that is behind, redrives that ended long ago look unfinished.
             await self.refresh(pipeline)
-        return await self._work(search, chosen, _action("redrive", "streamapp", ""), Report())
+        return await self._repair(search, new_action("redrive", "streamapp", ""), Report()).run(
+            chosen
+        )
 
     async def _act(
         self,
@@ -253,46 +245,11 @@ class DeadLetters:
             for topic in search.pipelines
         }
         resend = redrive and filter.status == "redriving"
-        report = Report(dry_run=dry_run)
-        return await self._work(search, chosen, action, report, progress, rate, resend=resend)
+        repair = self._repair(search, action, Report(dry_run=dry_run))
+        return await repair.run(chosen, progress, rate, resend=resend)
 
-    async def _work(
-        self,
-        search: Search,
-        chosen: Mapping[int, Selection],
-        action: Action,
-        report: Report,
-        progress: Progress | None = None,
-        rate: float | None = None,
-        *,
-        resend: bool = False,
-    ) -> Report:
-        report.matched = sum(map(len, chosen.values()))
-        if not report.matched:
-            return report
-        if progress:
-            progress(report)
-        rate = None if report.dry_run else rate
-        size, due = min(max(int(rate / 4), 1), _CHUNK) if rate else _CHUNK, 0.0
-        async with self._kafka.consumer() as consumer:
-            for topic, selection in chosen.items():
-                repair = self._repair(consumer, search, topic, action, report)
-                for positions in selection.chunks(size):
-                    # Measured from each chunk's start, so that a stall is not made up in a burst.
-                    await asyncio.sleep(due - time.monotonic())
-                    due = time.monotonic() + (len(positions) / rate if rate else 0)
-                    await repair.apply(positions, resend=resend)
-                    if progress:
-                        progress(report)
-                await self.indexes[search.pipelines[topic]].catch_up(consumer)
-        return report
-
-    def _repair(
-        self, consumer: AIOKafkaConsumer, search: Search, topic: int, action: Action, report: Report
-    ) -> Repair:
-        name = search.pipelines[topic]
-        index, plan = self.indexes[name], partial(self._plan, name)
-        return Repair(self._kafka, consumer, index, search, topic, plan, action, report)
+    def _repair(self, search: Search, action: Action, report: Report) -> Repair:
+        return Repair(self._kafka, search, self.indexes, self._plan, action, report)
 
     async def _keep_edit(self, filter: Filter, body: bytes, dry_run: bool) -> Overflow:
         if len(filter.ids) != 1:
@@ -319,7 +276,7 @@ class DeadLetters:
     async def _details(self, filter: Filter) -> AsyncIterator[Detail]:
         search = await self._search(filter.pipeline)
         for topic in search.pipelines:
-            for positions in (await search.select(topic, filter)).chunks(_CHUNK):
+            for positions in (await search.select(topic, filter)).chunks(CHUNK):
                 for rows in by_size(await search.rows(topic, positions)):
                     for detail in await search.details(topic, rows):
                         yield detail
@@ -338,27 +295,6 @@ class DeadLetters:
         if name not in self._plans:
             self._plans[name] = load_plan(self._settings, name)
         return self._plans[name]
-
-
-def _action(
-    verb: Literal["redrive", "discard", "restore"], by: str, reason: str, force: bool = False
-) -> Action:
-    by, reason = as_text(by).strip(), as_text(reason).strip()
-    if not 0 < len(by) <= MAX_NAME:
-        raise BadRequest(f"say who is acting, in at most {MAX_NAME} characters")
-    if len(reason) > MAX_REASON:
-        raise BadRequest(f"shorten the reason to {MAX_REASON:,} characters")
-    return Action(
-        v=VERSION,
-        id="",
-        action=verb,
-        expects=0,
-        request=secrets.token_hex(8),
-        by=by,
-        at=datetime.now(UTC),
-        reason=reason,
-        force=force,
-    )
 
 
 def _not_found(id: str) -> NotFound:

@@ -7,11 +7,15 @@
 Anyone may repeat step 3, because the engine takes a redrive only once.
 """
 
+import asyncio
 import base64
+import secrets
+import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 from aiokafka import AIOKafkaConsumer
 from msgspec.structs import replace
@@ -21,12 +25,17 @@ from streamapp.connections import overflow
 from streamapp.connections.kafka import Kafka
 from streamapp.deadletters.fold import MOVES
 from streamapp.deadletters.index import Index
-from streamapp.deadletters.model import Report
+from streamapp.deadletters.model import BadRequest, Report
 from streamapp.deadletters.parsing import decode, decode_letter
-from streamapp.deadletters.search import Row, Search, by_size
+from streamapp.deadletters.search import CHUNK, Row, Search, Selection, by_size
 from streamapp.errors import DependencyDown, StreamappError
-from streamapp.records import MAX_BODY, Action, DeadLetter, Outgoing, Sent, encode
+from streamapp.records import MAX_BODY, VERSION, Action, DeadLetter, Outgoing, Sent, as_text, encode
 from streamapp.settings.plans import Plan
+
+Progress: TypeAlias = Callable[[Report], None]
+
+MAX_REASON = 1000
+MAX_BY = 200
 
 TOO_LARGE = f"larger than {MAX_BODY:,} bytes: export it, edit it down or discard it"
 OVERTAKEN = "someone else acted on it first"
@@ -45,6 +54,15 @@ _AS_GOOD = {
 }
 
 
+@dataclass(frozen=True)
+class _Ledger:
+    """One pipeline's dead-letter topic."""
+
+    topic: int
+    index: Index
+    consumer: AIOKafkaConsumer
+
+
 class _Redrive(NamedTuple):
     row: Row
     letter: DeadLetter
@@ -52,41 +70,85 @@ class _Redrive(NamedTuple):
     body: bytes
 
 
+def new_action(
+    verb: Literal["redrive", "discard", "restore"], by: str, reason: str, force: bool = False
+) -> Action:
+    by, reason = as_text(by).strip(), as_text(reason).strip()
+    if not 0 < len(by) <= MAX_BY:
+        raise BadRequest(f"say who is acting, in at most {MAX_BY} characters")
+    if len(reason) > MAX_REASON:
+        raise BadRequest(f"shorten the reason to {MAX_REASON:,} characters")
+    return Action(
+        v=VERSION,
+        id="",
+        action=verb,
+        expects=0,
+        request=secrets.token_hex(8),
+        by=by,
+        at=datetime.now(UTC),
+        reason=reason,
+        force=force,
+    )
+
+
 class Repair:
-    """One request's work on one pipeline. ``action`` is the pattern for each entry's own."""
+    """One request's work. ``action`` is the pattern for each entry's own."""
 
     def __init__(
         self,
         kafka: Kafka,
-        consumer: AIOKafkaConsumer,
-        index: Index,
         search: Search,
-        topic: int,
-        plan: Callable[[], Plan],
+        indexes: Mapping[str, Index],
+        plan_of: Callable[[str], Plan],
         action: Action,
         report: Report,
     ) -> None:
         self._kafka = kafka
-        self._consumer = consumer
-        self._index = index
         self._search = search
-        self._topic = topic
-        self._plan = plan
+        self._indexes = indexes
+        self._plan_of = plan_of
         self._action = action
         self._report = report
 
-    async def apply(self, positions: Sequence[int], *, resend: bool = False) -> None:
+    async def run(
+        self,
+        chosen: Mapping[int, Selection],
+        progress: Progress | None = None,
+        rate: float | None = None,
+        *,
+        resend: bool = False,
+    ) -> Report:
         """With ``resend``, redrives that are known to have been sent are sent once more."""
-        rows = await self._search.rows(self._topic, positions)
+        report, tell = self._report, progress or (lambda _: None)
+        report.matched = sum(map(len, chosen.values()))
+        if not report.matched:
+            return report
+        tell(report)
+        rate = None if report.dry_run else rate
+        size, due = min(max(int(rate / 4), 1), CHUNK) if rate else CHUNK, 0.0
+        async with self._kafka.consumer() as consumer:
+            for topic, selection in chosen.items():
+                ledger = _Ledger(topic, self._indexes[self._search.pipelines[topic]], consumer)
+                for positions in selection.chunks(size):
+                    # Measured from each chunk's start, so that a stall is not made up in a burst.
+                    await asyncio.sleep(due - time.monotonic())
+                    due = time.monotonic() + (len(positions) / rate if rate else 0)
+                    await self._apply(ledger, positions, resend)
+                    tell(report)
+                await ledger.index.catch_up(consumer)
+        return report
+
+    async def _apply(self, ledger: _Ledger, positions: Sequence[int], resend: bool) -> None:
+        rows = await self._search.rows(ledger.topic, positions)
         self._report.skip(OVERTAKEN, len(positions) - len(rows))
         rows = [row for row in rows if self._applies(row, resend)]
         if self._report.dry_run:
             self._count(rows)
         elif self._action.action == "redrive":
             for run in by_size(rows):
-                await self._redrive(run)
+                await self._redrive(ledger, run)
         else:
-            won = await self._claim(rows)
+            won = await self._claim(ledger, rows)
             self._report.done += len(won)
 
     def _applies(self, row: Row, resend: bool) -> bool:
@@ -108,34 +170,38 @@ class Repair:
         self._report.resent += resent
         self._report.done += len(rows) - resent
 
-    async def _claim(self, rows: Sequence[Row]) -> set[int]:
+    async def _claim(self, ledger: _Ledger, rows: Sequence[Row]) -> set[int]:
         if not rows:
             return set()
         now = datetime.now(UTC)
         actions = [replace(self._action, id=it.entry.id, expects=it.actions, at=now) for it in rows]
-        await self._append([(it.id.encode(), encode(it), []) for it in actions])
-        await self._index.catch_up(self._consumer)
-        if (await self._index.place()).topic != self._topic:
+        await self._append(ledger, [(it.id.encode(), encode(it), []) for it in actions])
+        await ledger.index.catch_up(ledger.consumer)
+        if (await ledger.index.place()).topic != ledger.topic:
             raise StreamappError("the dead-letter index was rebuilt meanwhile: run this again")
-        won = await self._search.won(self._topic, rows, self._action.request)
+        won = await self._search.won(ledger.topic, rows, self._action.request)
         self._report.skip(OVERTAKEN, len(rows) - len(won), refused=self._action.body is not None)
         return won
 
-    async def _redrive(self, rows: Sequence[Row]) -> None:
-        plan = self._plan()
-        redrives = await self._gather(rows)
-        won = await self._claim([it.row for it in redrives if it.row.entry.status == "open"])
+    async def _redrive(self, ledger: _Ledger, rows: Sequence[Row]) -> None:
+        plan = self._plan_of(ledger.index.pipeline)
+        redrives = await self._gather(ledger, rows)
+        won = await self._claim(
+            ledger, [it.row for it in redrives if it.row.entry.status == "open"]
+        )
         redrives = [
             it for it in redrives if it.row.position in won or it.row.entry.status != "open"
         ]
         if redrives:
             await self._send(plan, redrives)
-            await self._append([(None, encode(Sent(ids=[it.letter.id for it in redrives])), [])])
+            await self._append(
+                ledger, [(None, encode(Sent(ids=[it.letter.id for it in redrives])), [])]
+            )
         self._count([it.row for it in redrives])
 
-    async def _gather(self, rows: Sequence[Row]) -> list[_Redrive]:
+    async def _gather(self, ledger: _Ledger, rows: Sequence[Row]) -> list[_Redrive]:
         """Before anything is decided, so that a lost body leaves its entry open."""
-        records, redrives = await self._search.records(self._topic, rows), []
+        records, redrives = await self._search.records(ledger.topic, rows), []
         for row in rows:
             if row.position not in records:
                 self._report.skip(OVERTAKEN)
@@ -170,5 +236,5 @@ class Repair:
             await self._kafka.write(plan.topics.input, partition, outgoing)
         await Inlet(plan, self._kafka).write_once(by_key)
 
-    async def _append(self, outgoing: Sequence[Outgoing]) -> None:
-        await self._kafka.write(self._index.partition.topic, 0, outgoing)
+    async def _append(self, ledger: _Ledger, outgoing: Sequence[Outgoing]) -> None:
+        await self._kafka.write(ledger.index.partition.topic, 0, outgoing)

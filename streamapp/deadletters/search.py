@@ -28,6 +28,8 @@ from streamapp.deadletters.parsing import decode, decode_letter
 from streamapp.records import Action, DeadLetter, Resolution, as_text
 from streamapp.redaction import printable
 
+CHUNK = 1000
+"""How many entries bulk work takes at a time."""
 _CHUNK_BYTES = 4 * 2**20
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)

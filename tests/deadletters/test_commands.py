@@ -14,6 +14,7 @@ from click.testing import CliRunner
 
 from streamapp.cli import main
 from tests.deadletters.support import letter
+from tests.support.proxy import Proxy
 from tests.support.waiting import eventually
 
 ESCAPES = "\x1b[2J\x9b31m\u202e[bold red]\x07"
@@ -41,7 +42,12 @@ async def test_three_causes_are_understood_and_cleared_by_following_the_hints(ri
     assert "discarded by ann: they left" in (await rig.dlq("show", second)).stdout
     assert await rig.tally() == {"redriving": 30, "discarded": 20, "open": 10}
 
-    assert json.loads((await rig.dlq(*hint(discard, "Undo"), "--json")).stdout)["done"] == 20
+    assert (
+        json.loads((await rig.dlq(*hint(discard, "Reopen all that match"), "--json")).stdout)[
+            "done"
+        ]
+        == 20
+    )
     await rig.site.sql("DELETE FROM streamapp.dlq_entries;")
     await rig.dlq("reindex")
     assert len((await rig.dlq("export")).stdout.splitlines()) == 30
@@ -83,6 +89,19 @@ async def test_a_body_is_edited_in_a_file_or_an_editor(rig):
     rig.site.environment["VISUAL"] = shlex.join([sys.executable, "-c", script])
     await rig.dlq("redrive", second.id, "--edit")
     assert {it.value.decode() for it in await rig.inputs()} == {'{"id": "é"}', '{"id": 3}'}
+
+
+async def test_while_kafka_is_down_the_index_is_read_and_actions_fail(rig):
+    (entry,) = await rig.append(letter(1))
+    await rig.letters.refresh()
+    with Proxy(rig.site.settings.kafka.brokers[0]) as proxy:
+        proxy.refuse()
+        rig.site.configure({"kafka.brokers": proxy.url})
+        listed = await rig.dlq("list")
+        assert entry.id in listed.stdout
+        assert "out of date" in listed.stderr
+        assert "Error: kafka is down" in (await rig.dlq("redrive", "--all", expect=1)).stderr
+    assert await rig.tally() == {"open": 1}
 
 
 async def test_without_postgres_the_worker_runs_and_the_commands_say_what_is_needed(rig):

@@ -174,6 +174,7 @@ async def test_a_recreated_topic_is_noticed_whatever_its_length(rig):
         await rig.provision()
         await rig.append(*map(letter, reversed(numbers)))
         assert [int(entry.message_id) for entry in await rig.entries()] == numbers
+    assert await rig.site.count("streamapp.dlq_entries") == 3 + 1  # the last topic's are set aside
 
 
 async def test_installations_share_a_database_and_see_only_their_own(rig, stack, tmp_path):

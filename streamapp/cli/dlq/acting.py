@@ -204,4 +204,4 @@ def _next_steps(verb: str, filter: Filter) -> None:
             ("What is left or failed again", "streamapp dlq list --groups"),
         )
     elif verb == "discard" and not is_everything(filter):
-        hints(("Undo", command_line("restore", replace(filter, status="open"))))
+        hints(("Reopen all that match", command_line("restore", replace(filter, status="open"))))

@@ -33,7 +33,7 @@ async def from_editor(letters: DeadLetters, detail: Detail, *, ask: bool) -> byt
     while True:
         body = _as_meant(click.edit(body, extension=extension, require_save=False) or b"", original)
         if not original.endswith(b"\n"):  # editors add one
-            body = body.removesuffix(b"\n")
+            body = body.removesuffix(b"\r\n" if body.endswith(b"\r\n") else b"\n")
         if not body or body == original:
             raise StreamappError("the body is empty or unchanged, so nothing was redriven")
         if not (ask and sys.stdin.isatty()):
