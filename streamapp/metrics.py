@@ -37,7 +37,7 @@ def _histogram(name: str, meaning: str) -> Histogram:
 
 
 class BatchHistogram(Collector):
-    """Takes a batch of values at once, for a tenth of what `Histogram.observe` costs for each."""
+    """Takes a batch of values at once, which is far cheaper than `Histogram.observe` for each."""
 
     _BOUNDS = (*_SECONDS, float("inf"))
 

@@ -1,6 +1,7 @@
 """OpenTelemetry spans. They wrap a pipeline's steps, so delivery pays nothing when they are off."""
 
 import asyncio
+import logging
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from importlib.metadata import version
@@ -35,6 +36,8 @@ class Tracing:
     """Exports from a thread with a bounded queue: a collector's outage costs only spans."""
 
     def __init__(self, settings: TelemetrySettings) -> None:
+        # It warns of each try at a collector that is down. Giving a batch up is an error.
+        logging.getLogger("opentelemetry.exporter").setLevel(logging.ERROR)
         service = {
             "service.name": environ.get("OTEL_SERVICE_NAME") or "streamapp",
             "service.version": version("streamapp"),
