@@ -51,10 +51,10 @@ def redact(text: str) -> str:
 def explain(error: BaseException) -> str:
     """An error as one line without secrets."""
     try:
-        text = " ".join(str(error)[:10_000].split())
+        text = " ".join(redact(str(error)[:10_000]).split())
     except Exception:
         text = ""
-    return redact(text.encode(errors="backslashreplace").decode()) or type(error).__name__
+    return text.encode(errors="backslashreplace").decode() or type(error).__name__
 
 
 def printable(text: str) -> str:
