@@ -17,4 +17,4 @@ async def _never(self, arrivals):
     await asyncio.Future()
 
 
-Inlet.write_once = _never
+Inlet.write = _never

@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 from prometheus_client import REGISTRY, Histogram
 from prometheus_client.parser import text_string_to_metric_families
 
-from streamapp import metrics
+from streamapp import DependencyDown, Pipeline, metrics
 from streamapp.records import VERSION, Envelope
+from streamapp.testing import Harness
 from tests.alarms.support import body
 from tests.support.site import ROOT
 from tests.support.waiting import until_equal
@@ -97,6 +98,7 @@ async def test_the_sources_backlog_shows_while_kafka_takes_nothing(site, telegra
         {
             "pipelines.alarms.prefetch": 2,
             "nats.consumer_rules.max_ack_pending": 3,
+            "nats.consumer_rules.ack_wait": "1s",
             "pipelines.stall.module": "tests.monitoring.stalled_inlet",
         }
     )
@@ -117,6 +119,30 @@ async def test_the_sources_backlog_shows_while_kafka_takes_nothing(site, telegra
 
     await until_equal(backlog, [5, 3, 4])
     assert await worker.metric("streamapp_bridged_total") == 0
+
+    await worker.kill()
+    worker = await site.worker()
+    await until_equal(lambda: worker.metric("streamapp_source_redelivered_messages"), 3)
+
+
+async def test_a_dead_letter_that_kafka_refuses_twice_counts_two_failures_and_a_hold():
+    pipeline = Pipeline("refused", identity=lambda message: message.json["id"])
+
+    @pipeline.handler
+    async def ignore(message):
+        pass
+
+    refusals = [DependencyDown("kafka", "too few replicas")] * 2
+
+    async def write(*arguments):
+        if refusals:
+            raise refusals.pop()
+
+    harness = Harness(pipeline)
+    harness._kafka.write = write
+    assert await harness.send(b"not JSON") == ["dead"]
+    for name, expected in [("dead_letter_write_failures_total", 2), ("holds_total", 1)]:
+        assert REGISTRY.get_sample_value(f"streamapp_{name}", {"pipeline": "refused"}) == expected
 
 
 @settings(max_examples=50, derandomize=True, deadline=None)
