@@ -99,7 +99,7 @@ async def test_from_the_script_to_a_working_installation(servers, site):
     await cli("pause", "telegrams")
 
     entries = json.loads(await cli("dlq", "list", "--status", "any", "--json"))
-    for path in ("/", "/metrics", "/readyz", "/console", "/console/dead-letters?status=any"):
+    for path in ("/", "/metrics", "/readyz", "/console", "/console/dead-letters"):
         response = await worker.get(path)
         assert response.status_code == 200, path
         shown.append(response.text)
