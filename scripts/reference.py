@@ -63,7 +63,9 @@ def _default(field: FieldInfo) -> str:
         return "required"
     if field.default in (None, "", {}, [], ()):
         return ""
-    is_duration = "_seconds" in repr(field)
+    is_duration = (
+        "_seconds" in repr(field) or "Duration" in repr(field) or isinstance(field.default, list)
+    )
     shown = json.dumps(_durations(field.default) if is_duration else field.default, default=str)
     return "see the pipeline's page" if "{{" in shown else f"`{shown}`"
 

@@ -4,6 +4,7 @@ StreamappError
 ├── PermanentError    a dead letter at once
 ├── TransientError    a retry, like any other exception, but able to name its delay
 ├── DependencyDown    a hold: the message waits in place and spends no attempt
+│   └── Unavailable   the same, and never the message's fault
 └── SetupError        wrong settings or missing resources: a command or a worker stops
 """
 
@@ -15,6 +16,8 @@ class StreamappError(Exception):
 class PermanentError(StreamappError):
     """Trying again cannot help. ``kind`` labels the dead letter."""
 
+    kind = "permanent"
+
     def __init__(self, reason: str, *, kind: str = "permanent") -> None:
         super().__init__(reason)
         self.kind = kind
@@ -22,6 +25,8 @@ class PermanentError(StreamappError):
 
 class TransientError(StreamappError):
     """Trying again may help, though not sooner than ``retry_after`` seconds from now."""
+
+    retry_after = 0.0
 
     def __init__(self, reason: str, *, retry_after: float = 0.0) -> None:
         super().__init__(reason)
@@ -34,11 +39,17 @@ class DependencyDown(StreamappError):
     ``retry_after`` counts only where the message spends an attempt in place of a hold.
     """
 
+    retry_after = 0.0
+
     def __init__(self, dependency: str, reason: str, *, retry_after: float = 0.0) -> None:
         super().__init__(f"{dependency} is down: {reason}")
         self.dependency = dependency
         self.reason = reason
         self.retry_after = retry_after
+
+
+class Unavailable(DependencyDown):
+    """An outage that no message can have caused, so it is held even while the checks pass."""
 
 
 class SetupError(StreamappError):

@@ -277,7 +277,7 @@ class DeadLetter(msgspec.Struct, tag="dead_letter", kw_only=True):
             self.consumer,
             self.nats_sequence,
             self.transport_msg_id,
-            self.headers,
+            {name: text for name, text in self.headers.items() if text != _MASK},
             redrive=self.redrive + 1,
             repairs=self.id,
             force=force or self.force,
@@ -295,7 +295,7 @@ class Resolution(msgspec.Struct, tag="resolution", kw_only=True):
 
 
 class Action(msgspec.Struct, tag="action", kw_only=True, omit_defaults=True):
-    """An operator's decision about an entry. It counts only if the entry is still as they saw it."""
+    """An operator's decision. It counts only if the entry is still as they saw it."""
 
     v: int
     id: str
@@ -323,11 +323,17 @@ def dead_letter_id(pipeline: str, origin: str, redrive: int) -> str:
     return f"{blake2b(encode((pipeline, origin)), digest_size=10).hexdigest()}-{redrive}"
 
 
-_SECRET_HEADER = re.compile(r"auth(?!or\b)|cookie|token|secret|password|api.?key", re.IGNORECASE)
+_MASK = "***"
+_SECRET_HEADER = re.compile(
+    r"authori[sz]ation|cookie|secret|passw(or)?d|credential|(api|access|private).?key"
+    r"|(^|^x.|auth.?|access.?|api.?|bearer.?|refresh.?|security.?|session.?)token$"
+    r"|(^|[^a-z])(auth|jwt)$",
+    re.IGNORECASE,
+)
 
 
 def without_secrets(headers: Mapping[str, str]) -> dict[str, str]:
-    return {name: "***" if _SECRET_HEADER.search(name) else text for name, text in headers.items()}
+    return {name: _MASK if _SECRET_HEADER.search(name) else text for name, text in headers.items()}
 
 
 # The control topic: compacted, and read whole by every worker.

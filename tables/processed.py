@@ -28,6 +28,8 @@ class ProcessedTable:
         self.partition = partition
         self._changelog = TopicPartition(plan.topics.changelog, partition)
         self._kafka = kafka
+        self._end = 0
+        """The store has everything before this offset."""
         self.store = Store(directory / f"{self._changelog.topic}-{partition}", lifetime)
         self._remaining = metrics.TABLE_RECOVERY.labels(plan.name)
 
@@ -38,7 +40,11 @@ class ProcessedTable:
         if markers:
             records = [(key, value, ()) for key, value in markers.items()]
             offset = await self._kafka.write(self._changelog.topic, self.partition, records)
-            self.store.write(markers.items(), Bookmark(offset, records[-1][0]))
+            if offset + 1 - len(records) == self._end:
+                self.store.write(markers.items(), Bookmark(offset, records[-1][0]))
+                self._end = offset + 1
+            else:  # another worker has written in between, as happens while this one is frozen
+                await self.catch_up()
 
     async def catch_up(self) -> None:
         """Read what other owners have written. Raises `DependencyDown`, and can be repeated."""
@@ -70,6 +76,7 @@ class ProcessedTable:
                     remaining = left
             finally:
                 self._remaining.dec(remaining)
+        self._end = held.stop
         if count > 0:
             seconds = time.monotonic() - started
             log.info("Restored %d markers from %s [%d] in %.1fs", count, *self._changelog, seconds)

@@ -4,14 +4,16 @@ import asyncio
 import logging
 import zlib
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import TypeAlias
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from typing import Any, TypeAlias
 
 import msgspec
 
 from streamapp import metrics
 from streamapp.connections import overflow
 from streamapp.connections.kafka import Kafka
+from streamapp.delivery.crashes import CrashJournal
 from streamapp.delivery.reading import partition_key
 from streamapp.dependency import Dependency
 from streamapp.errors import DependencyDown
@@ -21,6 +23,7 @@ from streamapp.settings.plans import Plan
 log = logging.getLogger(__name__)
 
 Arrival: TypeAlias = tuple[Envelope, bytes]
+_Manner: TypeAlias = Callable[[Callable[[], Awaitable[Any]]], Awaitable[Any]]
 
 _PREVIEW = 1000
 
@@ -28,45 +31,59 @@ _PREVIEW = 1000
 class Inlet:
     """A pipeline's input topic, as those who write to it see it."""
 
-    def __init__(self, plan: Plan, kafka: Kafka) -> None:
+    def __init__(self, plan: Plan, kafka: Kafka, journal: CrashJournal | None = None) -> None:
         self._plan = plan
         self._topics = plan.topics
         self._kafka = kafka
+        self._journal = journal or CrashJournal()
+        self._waiting = False
         self._bridged = metrics.BRIDGED.labels(plan.name)
 
     async def write(self, arrivals: Sequence[Arrival]) -> None:
         """Return once Kafka has confirmed every message, waiting through an outage until then."""
-        complained = False
-        while True:
-            try:
-                await self.write_once(arrivals)
-            except DependencyDown as down:
-                if not complained:
-                    log.warning("The %s bridge is waiting: %s", self._plan.name, down)
-                complained = True
-                await asyncio.sleep(1)
-            else:
-                self._bridged.inc(len(arrivals))
-                return
+        await self._write(arrivals, self._patiently)
+        self._waiting = False
+        self._bridged.inc(len(arrivals))
 
     async def write_once(self, arrivals: Sequence[Arrival]) -> None:
         """Like `write`, but raises `DependencyDown` rather than wait."""
+        await self._write(arrivals, lambda write: write())
+
+    async def _write(self, arrivals: Sequence[Arrival], manner: _Manner) -> None:
         pipeline, count = self._plan.pipeline, self._plan.settings.kafka.partitions
         partitions: defaultdict[int, list[Outgoing]] = defaultdict(list)
         for envelope, body in arrivals:
             if len(body) > MAX_BODY:
-                kept = await overflow.keep(self._kafka, self._topics.overflow, body)
+                kept = await manner(
+                    partial(overflow.keep, self._kafka, self._topics.overflow, body)
+                )
                 envelope, body = msgspec.structs.replace(envelope, overflow=kept), body[:_PREVIEW]
             # A sender chooses these two, and must not be able to make the record too large.
             if len(envelope.transport_id) > MAX_NAME or len(envelope.subject) > MAX_NAME:
                 envelope.transport_id = envelope.transport_id[:MAX_NAME]
                 envelope.subject = envelope.subject[:MAX_NAME]
-            key = partition_key(pipeline, envelope, body)
+            # Finding the key runs the pipeline's code. A body that is fatal there goes on unread.
+            safe = self._journal.begin_keying(body)
+            key = partition_key(pipeline, envelope, body) if safe else envelope.origin.encode()
+            self._journal.end_keying()
             partitions[partition_for(key, count)].append((key, body, envelope.as_headers()))
-        writes = [self._kafka.write(self._topics.input, *part) for part in partitions.items()]
+        writes = [
+            manner(partial(self._kafka.write, self._topics.input, *part))
+            for part in partitions.items()
+        ]
         for result in await asyncio.gather(*writes, return_exceptions=True):
             if isinstance(result, BaseException):
                 raise result
+
+    async def _patiently(self, write: Callable[[], Awaitable[Any]]) -> Any:
+        while True:
+            try:
+                return await write()
+            except DependencyDown as down:
+                if not self._waiting:
+                    log.warning("The %s bridge is waiting: %s", self._plan.name, down)
+                self._waiting = True
+                await asyncio.sleep(1)
 
 
 def partition_for(key: bytes, count: int) -> int:

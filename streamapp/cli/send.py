@@ -17,8 +17,10 @@ from streamapp.bridges.sources import bridge_for
 from streamapp.cli.options import config_option, json_option
 from streamapp.cli.shared import load_settings, print_json, run
 from streamapp.connections.kafka import Kafka
+from streamapp.connections.layout import TopicLayout
 from streamapp.errors import StreamappError
 from streamapp.records import VERSION, Envelope
+from streamapp.redaction import printable
 from streamapp.settings.plans import Plan, load_plan
 
 MAX_DOCUMENT = 16 * 2**20
@@ -62,6 +64,8 @@ def send(pipeline: str, file: BinaryIO, raw: bool, as_json: bool) -> None:
 
 async def _send(plan: Plan, kafka: Kafka, bodies: Iterator[bytes]) -> int:
     bridge, count = bridge_for(plan), 0
+    if not bridge:
+        await TopicLayout(plan, kafka).require()
     try:
         # In a thread, so that a slow pipe does not starve the connection's heartbeats.
         while chunk := await asyncio.to_thread(_take, bodies):
@@ -102,10 +106,10 @@ def json_bodies(file: BinaryIO) -> Iterator[bytes]:
     for line in iter(lambda: text.readline(MAX_DOCUMENT + 1), ""):
         if not (line := line.strip()):
             continue
-        if line.startswith("[") or (line.startswith("{") and not line.endswith("}")):
+        if line.startswith("[") or (line.startswith("{") and not _is_json(line)):
             yield from _documents(line + "\n" + text.read(MAX_DOCUMENT))
             break
-        yield _encode(line)
+        yield _line(line)
     text.detach().detach()
 
 
@@ -124,8 +128,22 @@ def _documents(text: str) -> list[bytes]:
             if text.startswith(("[", "{\n"), start):
                 raise StreamappError(f"the file is not valid JSON: {error}") from None
             # A broken line among lines.
-            return bodies + [_encode(it.strip()) for it in text[start:].split("\n") if it.strip()]
+            return bodies + [_line(it.strip()) for it in text[start:].split("\n") if it.strip()]
     return bodies
+
+
+def _line(text: str) -> bytes:
+    if not _is_json(text):
+        click.echo(f"Warning: sending a line that is not JSON: {printable(text[:60])}", err=True)
+    return _encode(text)
+
+
+def _is_json(text: str) -> bool:
+    try:
+        json.loads(text)
+    except (ValueError, RecursionError):
+        return False
+    return True
 
 
 def _encode(text: str) -> bytes:

@@ -20,6 +20,7 @@ from aiokafka.errors import (
 from aiokafka.protocol.metadata import MetadataRequest
 
 from streamapp import clock
+from streamapp.connections import aiokafka_mends
 from streamapp.connections.diagnosis import diagnose
 from streamapp.dependency import Dependency
 from streamapp.errors import DependencyDown
@@ -30,6 +31,8 @@ from streamapp.settings.model import KafkaSettings
 TIMEOUT = 10.0
 """For one request, or one confirmed write."""
 _CLOSE_TIMEOUT = 1.0
+
+aiokafka_mends.apply()
 
 
 class Kafka(Dependency):

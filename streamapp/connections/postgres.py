@@ -23,7 +23,7 @@ from streamapp import metrics, redaction
 from streamapp.connections.causes import why_not_connected
 from streamapp.connections.migrations import Schema
 from streamapp.dependency import Dependency, Finding
-from streamapp.errors import DependencyDown, PermanentError, SetupError, TransientError
+from streamapp.errors import DependencyDown, PermanentError, SetupError, TransientError, Unavailable
 from streamapp.settings.model import PostgresSettings, Settings
 
 CONNECT_SECONDS = 5.0
@@ -34,6 +34,8 @@ QUERY_SECONDS = 120.0
 
 # By SQLSTATE: connection, read-only, login, no such database, resources, shutdown, disk.
 _OUTAGES = ("08", "25006", "28", "3D", "53", "57P", "58")
+# Of those: read-only, disk full, too many connections.
+_NOBODYS_FAULT = ("25006", "53100", "53300")
 # Data that a column cannot hold, and values too large to index.
 _BAD_DATA = ("22", "54000")
 _DRIVER_ERRORS = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError)
@@ -223,6 +225,8 @@ class Postgres(Dependency):
         except TimeoutError:
             raise
         except (*_DRIVER_ERRORS, asyncpg.InternalClientError) as error:
+            if _state(error).startswith(_NOBODYS_FAULT):
+                raise Unavailable(self.name, redaction.explain(error)) from error
             if connection.is_closed() or self._is_outage(error):
                 raise DependencyDown(self.name, redaction.explain(error)) from error
             if _state(error).startswith(_BAD_DATA):
@@ -251,12 +255,12 @@ class Postgres(Dependency):
                     await _tune(connection)
                 return connection
         except TimeoutError:
-            raise DependencyDown(self.name, f"no connection in {CONNECT_SECONDS:g} s") from None
+            raise Unavailable(self.name, f"no connection in {CONNECT_SECONDS:g} s") from None
         except (OSError, asyncpg.ConnectionDoesNotExistError) as error:
             reason = why_not_connected(error, if_closed="it may not trust the client certificate")
-            raise DependencyDown(self.name, f"cannot connect to {place}: {reason}") from error
+            raise Unavailable(self.name, f"cannot connect to {place}: {reason}") from error
         except _DRIVER_ERRORS as error:
-            raise DependencyDown(self.name, redaction.explain(error)) from error
+            raise Unavailable(self.name, redaction.explain(error)) from error
         except (ValueError, IndexError, OverflowError):
             # The driver's text may quote a piece of the password.
             raise SetupError(

@@ -6,23 +6,26 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 from datetime import UTC, datetime
 from functools import partial
+from typing import TypeVar
 
 from streamapp import metrics
 from streamapp.delivery import failures
 from streamapp.delivery.calls import Caller
 from streamapp.delivery.crashes import GUILTY, CrashJournal
 from streamapp.delivery.gate import Gate
-from streamapp.delivery.lease import Lease
+from streamapp.delivery.lease import Lease, Released
 from streamapp.delivery.ports import Outbox, Table
 from streamapp.delivery.reading import Item, read_records, refuse
 from streamapp.delivery.reporting import report
 from streamapp.delivery.running import Run
 from streamapp.delivery.triage import triage
 from streamapp.delivery.waiting import sort_by_due
-from streamapp.errors import DependencyDown, PermanentError
+from streamapp.errors import DependencyDown, PermanentError, StreamappError
 from streamapp.records import DeadLetter, Outgoing, Record, Resolution, encode, progress_key
 from streamapp.redaction import explain
 from streamapp.settings.plans import Plan
+
+_T = TypeVar("_T")
 
 _OUTAGE_PAUSE = 1.0
 
@@ -47,7 +50,13 @@ class Delivery:
         async with lease.waiting():
             await self._gate.until_rested()
         for group in self._journal.groups(records):
-            await self._deliver(group, table, lease)
+            try:
+                await self._deliver(group, table, lease)
+            except (Released, StreamappError):
+                raise
+            except Exception:  # it stops the worker, and would again
+                self._journal.blame(group)
+                raise
             self._journal.clear(group[-1])
 
     async def deliver_retries(self, records: Sequence[Record], table: Table, lease: Lease) -> None:
@@ -80,7 +89,7 @@ class Delivery:
                     await run.round(work)
                 finished = [item for item in items if item.status]
                 # 4. Send retries and dead letters, and only then the markers that vouch for them.
-                await self._confirmed(partial(self._send_onward, finished, table.partition))
+                await self._send_onward(finished, table.partition)
                 # 5. The changelog first, then the local store.
                 await self._confirmed(partial(table.put, _markers(finished)))
                 await self._report(finished)
@@ -103,7 +112,8 @@ class Delivery:
                 topic = self._topics.retries[self._schedule.topic_for(item.wait)]
                 retries[topic].append(failures.retry(item))
             elif item.status == "dead":
-                dead.append(await failures.dead_letter(item, partition, self._outbox))
+                entry = partial(failures.dead_letter, item, partition, self._outbox)
+                dead.append(await self._confirmed(entry))
             elif item.envelope.repairs and item.status in ("done", "duplicate", "filtered"):
                 resolutions.append(
                     Resolution(
@@ -114,23 +124,25 @@ class Delivery:
                     )
                 )
         for topic, outgoing in retries.items():
-            await self._outbox.write(topic, partition, outgoing)
+            await self._confirmed(partial(self._outbox.write, topic, partition, outgoing))
         news: list[DeadLetter | Resolution] = [*dead, *resolutions]
         if entries := [(it.id.encode(), encode(it), ()) for it in news]:
-            try:
-                await self._outbox.write(self._topics.dead_letters, 0, entries)
-            except DependencyDown:
-                metrics.DEAD_LETTER_FAILURES.labels(self._plan.name).inc(len(dead))
-                raise
+            await self._confirmed(partial(self._write_dead_letters, entries, len(dead)))
             self._outbox.announce(dead)
 
-    async def _confirmed(self, write: Callable[[], Awaitable[object]]) -> None:
+    async def _write_dead_letters(self, entries: Sequence[Outgoing], count: int) -> None:
+        try:
+            await self._outbox.write(self._topics.dead_letters, 0, entries)
+        except DependencyDown:
+            metrics.DEAD_LETTER_FAILURES.labels(self._plan.name).inc(count)
+            raise
+
+    async def _confirmed(self, write: Callable[[], Awaitable[_T]]) -> _T:
         """Repeat until Kafka confirms. The effects are done, so there is no other way on."""
         with contextlib.ExitStack() as hold:
             while True:
                 try:
-                    await write()
-                    return
+                    return await write()
                 except DependencyDown as down:
                     if not self._gate.hold:
                         hold.enter_context(self._gate.holding(f"kafka: {down.reason}"))

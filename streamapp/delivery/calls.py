@@ -73,6 +73,8 @@ async def _contained(work: Callable[[], Awaitable[_T]]) -> _T | Exception:
     try:
         return await work()
     except Exception as error:
+        while isinstance(error, ExceptionGroup):  # from a TaskGroup, whose first error is the cause
+            error = error.exceptions[0]
         return error
     except (SystemExit, KeyboardInterrupt, asyncio.CancelledError) as error:
         return TransientError(f"the handler ended with {error!r}")

@@ -7,7 +7,9 @@ and one that is alone at two more is given up.
 
 import asyncio
 import contextlib
+import mmap
 import os
+import zlib
 from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 
@@ -26,11 +28,15 @@ class _Span(msgspec.Struct, array_like=True):
     first: int
     last: int
     deaths: int
+    newest: int
+    """The records' latest timestamp: a recreated topic has later ones at the same offsets."""
 
 
 class _Journal(msgspec.Struct):
     v: int
     spans: list[_Span]
+    keyed: list[int] = []
+    """The checksum of the body that the bridge was finding a key for, at each such death."""
 
 
 class CrashJournal:
@@ -41,11 +47,35 @@ class CrashJournal:
         self._running: list[_Span] = []
         self._size = 0
         self._alone = asyncio.Lock()
+        self._keyed: list[int] = []
+        self._keying = memoryview(bytearray(8)).cast("Q")
         if path is not None:
-            saved = path.read_bytes()
-            self._size = len(saved)
-            with contextlib.suppress(ValueError):
-                self._past = msgspec.json.decode(saved, type=_Journal).spans[-_MOST_REMEMBERED:]
+            self._recall(path)
+
+    def _recall(self, path: Path) -> None:
+        saved = path.read_bytes()
+        self._size = len(saved)
+        with contextlib.suppress(ValueError):
+            journal = msgspec.json.decode(saved, type=_Journal)
+            self._past = journal.spans[-_MOST_REMEMBERED:]
+            self._keyed = journal.keyed[-_MOST_REMEMBERED:]
+        # Mapped, because it changes for every message.
+        with contextlib.suppress(OSError), path.with_name("keying").open("a+b") as file:
+            file.write(bytes(max(8 - file.tell(), 0)))
+            file.flush()
+            self._keying = memoryview(mmap.mmap(file.fileno(), 8)).cast("Q")
+        if self._keying[0]:
+            self._keyed.append(self._keying[0])
+            self._save()
+            self.end_keying()
+
+    def begin_keying(self, body: bytes) -> bool:
+        """Return whether the pipeline's code may see this body."""
+        checksum = self._keying[0] = zlib.crc32(body) + 1
+        return self._keyed.count(checksum) < SUSPECT
+
+    def end_keying(self) -> None:
+        self._keying[0] = 0
 
     def deaths(self, records: Sequence[Record]) -> int:
         """The most deaths that any of these records was present at."""
@@ -57,6 +87,7 @@ class CrashJournal:
                 if (span.topic, span.partition) == (first.topic, first.partition)
                 and span.first <= last.offset
                 and first.offset <= span.last
+                and first.timestamp <= span.newest
             ),
             default=0,
         )
@@ -82,11 +113,15 @@ class CrashJournal:
             or span.deaths >= GUILTY  # kept, in case the offset is read again
         ]
 
+    def blame(self, records: Sequence[Record]) -> None:
+        """Count a death now, for an exit that is orderly."""
+        self._past.append(self._span(records))
+        self._save()
+
     @contextlib.asynccontextmanager
     async def watching(self, records: Sequence[Record]) -> AsyncIterator[None]:
-        first, deaths = records[0], self.deaths(records)
-        span = _Span(first.topic, first.partition, first.offset, records[-1].offset, deaths + 1)
-        async with self._alone if deaths >= SUSPECT else contextlib.nullcontext():
+        span = self._span(records)
+        async with self._alone if span.deaths > SUSPECT else contextlib.nullcontext():
             self._running.append(span)
             try:
                 self._save()
@@ -95,10 +130,15 @@ class CrashJournal:
                 self._running.remove(span)
                 self._save()
 
+    def _span(self, records: Sequence[Record]) -> _Span:
+        first, deaths = records[0], self.deaths(records) + 1
+        newest = max([record.timestamp for record in records])
+        return _Span(first.topic, first.partition, first.offset, records[-1].offset, deaths, newest)
+
     def _save(self) -> None:
         # No fsync: it has to outlive the process, not the machine. Padding saves a truncation.
         if self._file is not None:
-            data = msgspec.json.encode(_Journal(VERSION, self._past + self._running))
+            data = msgspec.json.encode(_Journal(VERSION, self._past + self._running, self._keyed))
             self._size = max(self._size, len(data))
             with contextlib.suppress(OSError):  # a full disk is the table's to report
                 os.pwrite(self._file, data.ljust(self._size), 0)

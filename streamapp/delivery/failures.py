@@ -21,7 +21,9 @@ def error_text(item: Item) -> str:
 
 
 def kind_of(item: Item) -> str:
-    return item.error.kind if isinstance(item.error, PermanentError) else "exhausted"
+    if isinstance(item.error, PermanentError):
+        return records.as_text(item.error.kind)[: records.MAX_NAME]
+    return "exhausted"
 
 
 def retry(item: Item) -> Outgoing:

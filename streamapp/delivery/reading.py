@@ -26,6 +26,8 @@ class Item(msgspec.Struct):
     error: Exception | None = None
     marker: bytes | None = None
     """The done marker to write for it."""
+    redundant: bool = False
+    """A redrive of what was done after all. It is restored, and resolved as a duplicate."""
     wait: float = 0.0
     """For a retry: how long from now."""
 
@@ -143,7 +145,14 @@ def _identity(pipeline: Pipeline, message: Message) -> tuple[str, ...]:
         return ()
     found = pipeline.identity(message)
     parts = found if isinstance(found, tuple | list) else (found,)
-    return () if None in parts or "" in parts else tuple(map(str, parts))
+    texts = tuple([part if type(part) is str else _as_part(part) for part in parts])
+    return texts if all(map(str.strip, texts)) else ()
+
+
+def _as_part(value: object) -> str:
+    if value is None or value in ([], {}, b""):
+        return ""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
 def _poison(error: Exception) -> PermanentError:

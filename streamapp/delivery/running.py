@@ -1,19 +1,20 @@
 """Runs the handler over a batch, so that only the offenders pay for a failure."""
 
 import asyncio
-import contextlib
+import math
 import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import Any
 
 from streamapp import metrics
-from streamapp.delivery.calls import Caller
+from streamapp.delivery.calls import Caller, HandlerTimeout
 from streamapp.delivery.gate import Gate
 from streamapp.delivery.lease import Lease, Released
 from streamapp.delivery.reading import Item
+from streamapp.delivery.search import Search
 from streamapp.delivery.triage import Work
-from streamapp.errors import DependencyDown, PermanentError, TransientError
+from streamapp.errors import DependencyDown, PermanentError, TransientError, Unavailable
 from streamapp.message import DUPLICATE, Message
 from streamapp.records import MAX_RESULT, VERSION, Done, as_text, encode
 from streamapp.settings.plans import Plan
@@ -41,6 +42,9 @@ class Run:
         self._gate = gate
         self._lease = lease
         self._strikes = 0
+        options = plan.options
+        # Under a rate limit a batch is at most one second's worth.
+        self._search = Search(max(int(min(options.batch_size, options.rate_limit or math.inf)), 1))
         self._round_ends: float | None = None
 
     async def round(self, work: Work) -> None:
@@ -50,7 +54,7 @@ class Run:
             await self._in_batches(self._handle, work.fresh)
         else:
             await self._by_key(work.fresh)
-        if self.outage and not self._singly:
+        if self.outage and not (self._singly or isinstance(self.outage, Unavailable)):
             progressed = any(item.status for items in work for item in items)
             self._strikes = 1 if progressed else self._strikes + 1
 
@@ -58,14 +62,17 @@ class Run:
     def _singly(self) -> bool:
         return self._strikes >= STRIKES
 
+    @property
+    def _blames_the_message(self) -> bool:
+        return self._singly and not isinstance(self.outage, Unavailable)
+
     async def _in_batches(self, step: _Step, items: list[Item]) -> None:
-        options = self._plan.options
-        # Under a rate limit a batch is at most one second's worth.
-        size = min(options.batch_size, max(int(options.rate_limit or options.batch_size), 1))
-        size = 1 if self._singly else size
-        for start in range(0, len(items), size):
-            if self._round_is_over() or not await self._isolate(step, items[start : start + size]):
+        start = 0
+        while start < len(items) and not self._round_is_over():
+            part = items[start : start + (1 if self._singly else self._search.size)]
+            if not await self._attempt(step, part):
                 return
+            start += len(part) if part[0].status else 0
 
     async def _by_key(self, items: list[Item]) -> None:
         queues: defaultdict[bytes, list[Item]] = defaultdict(list)
@@ -75,7 +82,7 @@ class Run:
         async def drain(shared: Iterator[list[Item]]) -> None:
             for queue in shared:
                 for item in queue:
-                    if self._round_is_over() or not await self._isolate(self._handle, [item]):
+                    if self._round_is_over() or not await self._attempt(self._handle, [item]):
                         return
 
         shared = iter(queues.values())
@@ -86,28 +93,29 @@ class Run:
     def _round_is_over(self) -> bool:
         return self._round_ends is not None and time.monotonic() > self._round_ends
 
-    async def _isolate(self, step: _Step, items: list[Item]) -> bool:
-        """Call, and halve what fails as a whole. Return whether the round may go on."""
-        with contextlib.suppress(Released):
+    async def _attempt(self, step: _Step, items: list[Item]) -> bool:
+        """Make one call, and return whether the round may go on."""
+        try:
             await self._caller.admit(len(items), self._lease)
-            if self.outage or not self._gate.is_open:
-                self._caller.forgo()
-                return False
-            self._round_ends = self._round_ends or time.monotonic() + ROUND_SECONDS
-            answer = await self._caller.call(lambda: step([item.message for item in items]))
-            results = [answer] if isinstance(answer, Exception) else answer
-            errors = [it for it in results if isinstance(it, Exception) and not _is_permanent(it)]
-            held = bool(errors) and await self._gate.is_outage(errors)
-            if held:
-                self.outage = errors[0]
-            if len(results) == len(items):
-                self._settle(items, results, step, spend=self._singly or not held)
-            elif not held:
-                half = len(items) // 2
-                first, second = items[:half], items[half:]
-                return await self._isolate(step, first) and await self._isolate(step, second)
-            return not held
-        return False
+        except Released:
+            return False
+        if self.outage or not self._gate.is_open:
+            self._caller.forgo()
+            return False
+        self._round_ends = self._round_ends or time.monotonic() + ROUND_SECONDS
+        answer = await self._caller.call(lambda: step([item.message for item in items]))
+        results = [answer] if isinstance(answer, Exception) else answer
+        errors = [it for it in results if isinstance(it, Exception) and not _is_permanent(it)]
+        held = bool(errors) and await self._gate.is_outage(errors)
+        if held:
+            self.outage = errors[0]
+        elif isinstance(answer, Exception):
+            self._search.failed(len(items), costly=isinstance(answer, HandlerTimeout))
+        else:
+            self._search.passed(len(items))
+        if len(results) == len(items):
+            self._settle(items, results, step, spend=not held or self._blames_the_message)
+        return not held
 
     def _settle(self, items: list[Item], results: Sequence[Any], step: _Step, spend: bool) -> None:
         restoring = step == self._restore
@@ -116,7 +124,7 @@ class Run:
                 if spend or _is_permanent(result):
                     self._fail(item, result)
             elif restoring:
-                item.status = "replayed"
+                item.status = "duplicate" if item.redundant else "replayed"
             elif result is DUPLICATE:
                 item.status, item.marker = "duplicate", encode(Done(VERSION, "", 0, None))
             else:
@@ -131,10 +139,9 @@ class Run:
         if delay is None:
             item.status = "dead"
         else:
-            asked = error.retry_after if isinstance(error, TransientError | DependencyDown) else 0.0
             # However long a server asks for, the message is tried again within its retention.
             item.status = "retry"
-            item.wait = max(delay, min(asked, self._plan.options.retention / 2))
+            item.wait = max(delay, min(_retry_after(error), self._plan.options.retention / 2))
 
     async def _handle(self, messages: Sequence[Message]) -> Sequence[Any]:
         steps = self._plan.steps
@@ -148,12 +155,26 @@ class Run:
             raise TypeError(
                 f"the batch handler returned {len(results)} results for {len(messages)} messages"
             )
-        return results
+        # As `gather(..., return_exceptions=True)` gives for a task that was cancelled.
+        return [
+            TransientError("the call was cancelled")
+            if isinstance(it, asyncio.CancelledError)
+            else it
+            for it in results
+        ]
 
     async def _restore(self, messages: Sequence[Message]) -> Sequence[Any]:
         if restore := self._plan.steps.restore:
             metrics.RESTORED.labels(self._plan.name).inc(await restore(messages) or 0)
         return [None] * len(messages)
+
+
+def _retry_after(error: Exception) -> float:
+    """Lenient, because it is often a header's text, or None where there was no header."""
+    try:
+        return float(error.retry_after) if isinstance(error, TransientError | DependencyDown) else 0
+    except (TypeError, ValueError):
+        return 0
 
 
 def _is_permanent(error: Exception) -> bool:

@@ -35,12 +35,11 @@ def triage(items: Sequence[Item], table: Table) -> Work:
             continue
         done = _read(read_done, done_marker) if done_marker else None
         progress = _read(read_progress, progress_marker) if progress_marker else None
-        # A redrive of what was done after all, following a crash, is a duplicate: that resolves it.
-        if done and done.origin == envelope.origin and envelope.redrive <= done.redrive:
+        if done and done.origin == envelope.origin:
             if envelope.redrive < done.redrive:
                 item.status = "replayed"  # a later redrive did the work, perhaps with another body
                 continue
-            item.message.result = done.result
+            item.message.result, item.redundant = done.result, envelope.redrive > done.redrive
             work.done_before.append(item)
         elif progress and (envelope.redrive, envelope.attempt) < (
             progress.redrive,

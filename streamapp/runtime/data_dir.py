@@ -12,7 +12,7 @@ def claim(parent: Path) -> Path:
     """The lowest numbered folder that no living process has. The lock ends with the process."""
     try:
         for number in itertools.count():
-            folder = parent.expanduser().absolute() / str(number)
+            folder = Path(os.path.expanduser(parent)).absolute() / str(number)
             folder.mkdir(parents=True, exist_ok=True)
             lock = os.open(folder / "lock", os.O_RDWR | os.O_CREAT, 0o600)
             try:

@@ -16,6 +16,7 @@ from streamapp.delivery.crashes import CrashJournal
 from streamapp.delivery.gate import Gate
 from streamapp.delivery.health import Watch
 from streamapp.dependency import Dependency
+from streamapp.errors import SetupError
 from streamapp.records import DeadLetter, Outgoing, Overflow, encode
 from streamapp.runtime.application import Application
 from streamapp.runtime.duty import Duty
@@ -34,12 +35,14 @@ class Station:
         self.bridge = bridge_for(plan)
         self.bridging = False
         self._app = app
+        self._inlet = Inlet(plan, app.kafka, journal)
         self._topics = plan.topics
         self._duties: list[Duty] = []
         self.watches: list[Watch] = []
         self._kafka_watch = self._watch(self.layout)
         self.gate = Gate(plan, [self._watch(need) for need in plan.pipeline.needs])
         self.delivery = Delivery(plan, self, self.gate, journal)
+        app.jobs.append(self._give_up_when_stuck)
         app.before_joining.append(self._kafka_watch.provisioned.wait)
         app.batches.on_assigned.append(self._assigned)
         app.batches.on_expired.append(self._expired)
@@ -107,9 +110,17 @@ class Station:
                 log.info("Running the %s bridge from %s", self.plan.name, self.plan.source)
                 self.bridging = True
                 try:
-                    await self.bridge.run(Inlet(self.plan, self._app.kafka), stop)
+                    await self.bridge.run(self._inlet, stop)
                 finally:
                     self.bridging = False
+
+    async def _give_up_when_stuck(self) -> None:
+        """Liveness fails at once. This is for a worker that nothing probes."""
+        was_stuck = False
+        while not (was_stuck and self.delivery.caller.stuck):
+            was_stuck = self.delivery.caller.stuck
+            await asyncio.sleep(30)
+        raise SetupError(f"all calls of the {self.plan.name} handler hang and ignore cancellation")
 
     def _assigned(self, tenure: Tenure) -> None:
         owned = {it.partition for it in tenure.partitions if it.topic == self._topics.input}

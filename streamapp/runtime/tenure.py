@@ -128,20 +128,27 @@ class Tenure:
                 fetched: dict[TopicPartition, list[Record]] = await self._consumer.getmany(
                     *free, timeout_ms=10_000, max_records=MAX_RECORDS
                 )
-                return fetched
         except TimeoutError:
             return {}
         finally:
             self._poll = None
+        if not fetched:  # a quiet moment, in which to step over what ends a transaction
+            for partition in free:
+                if (self._consumer.highwater(partition) or 0) > self.positions[partition]:
+                    await self._move_to(partition, await self._consumer.position(partition))
+        return fetched
 
-    async def _hand_over(self, partition: TopicPartition, records: list[Record]) -> None:
-        if records[0].offset > self.positions[partition]:
+    async def _move_to(self, partition: TopicPartition, offset: int) -> None:
+        if offset > self.positions[partition]:
             # Transactions leave harmless gaps. Retention leaves the other kind.
             starts = await self._consumer.beginning_offsets([partition])
-            self._skip_to(partition, min(starts[partition], records[0].offset))
+            self._skip_to(partition, min(starts[partition], offset))
+        self.positions[partition] = offset
+
+    async def _hand_over(self, partition: TopicPartition, records: list[Record]) -> None:
+        await self._move_to(partition, records[0].offset)
         while self._session.in_doubt:
             await asyncio.sleep(0.1)
-        self.positions[partition] = records[0].offset
         batch = self.in_hand[partition] = Batch()
         batch.records, batch.partition, batch.tenure = records, partition, self
         self._ends[partition] = self._consumer.highwater(partition) or 0

@@ -1,8 +1,10 @@
 """Ends the process when the event loop cannot: it is blocked, or a shutdown has overrun."""
 
 import asyncio
+import faulthandler
 import logging
 import os
+import signal
 import sys
 import threading
 import time
@@ -24,13 +26,16 @@ def exit_now(status: int) -> NoReturn:
 
 
 def exit_after(seconds: float, status: int) -> None:
-    def overrun() -> None:
+    def overrun(*signalled: object) -> None:
         log.warning("Stopped after %gs with work unfinished: it will be read again", seconds)
         exit_now(status)
 
     timer = threading.Timer(seconds, overrun)
     timer.daemon = True
     timer.start()
+    # A regular expression that backtracks starves other threads, but lets a signal through.
+    signal.signal(signal.SIGALRM, overrun)
+    signal.setitimer(signal.ITIMER_REAL, seconds + _TICK)
 
 
 def watch_loop(loop: asyncio.AbstractEventLoop, limit: float) -> None:
@@ -42,6 +47,7 @@ def watch_loop(loop: asyncio.AbstractEventLoop, limit: float) -> None:
         # Ticks rather than the clock, so that a frozen process is not taken for a blocked one.
         silent = 0
         while silent * _TICK < limit:
+            signal.setitimer(signal.ITIMER_PROF, limit + 5 * _TICK)
             answered.clear()
             loop.call_soon_threadsafe(answered.set)
             time.sleep(_TICK)
@@ -57,4 +63,6 @@ def watch_loop(loop: asyncio.AbstractEventLoop, limit: float) -> None:
         )
         exit_now(1)
 
+    # Code that never lets the thread run uses up that timer: the stack is printed, and we die.
+    faulthandler.register(signal.SIGPROF, all_threads=False, chain=True)
     threading.Thread(target=watch, name="watchdog", daemon=True).start()

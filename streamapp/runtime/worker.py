@@ -9,6 +9,7 @@ import faust
 from faust.cli.worker import worker as worker_command
 
 from streamapp import logs
+from streamapp.errors import SetupError
 from streamapp.runtime import watchdog
 
 
@@ -23,7 +24,10 @@ class Worker(faust.Worker):
         # Faust passes its default level as if it had been asked for.
         asked = any(argument.startswith(("-l", "--loglevel")) for argument in sys.argv[1:])
         level = str(self.loglevel) if asked else None
-        logs.set_up(self.app.settings.log, level=level, file=self.logfile)
+        try:
+            logs.set_up(self.app.settings.log, level=level, file=self.logfile)
+        except OSError as error:
+            raise SetupError(f"cannot write the log {self.logfile}: {error.strerror}") from None
 
     def install_signal_handlers(self) -> None:
         # Not through the loop, so that the deadline starts even when the loop is blocked.

@@ -53,7 +53,7 @@ def _variables(environ: Mapping[str, str]) -> Iterator[tuple[str, str]]:
 
 def _read(path: Path) -> dict[str, Any]:
     try:
-        with path.expanduser().open("rb") as file:
+        with open(os.path.expanduser(path), "rb") as file:
             data = file.read(MAX_FILE_SIZE + 1)
     except OSError as error:
         raise SetupError(
@@ -69,10 +69,10 @@ def _read(path: Path) -> dict[str, Any]:
     except UnicodeError:
         raise SetupError(f"{path} is not UTF-8 text: save it as UTF-8") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise SetupError(
-            f"{path} is not valid TOML: {error}. Text values need straight quotes, "
-            'as in key = "30s"'
-        ) from None
+        hint = 'Text values need straight quotes, as in key = "30s"'
+        if "\N{NO-BREAK SPACE}" in text:
+            hint = "It has no-break spaces, as pasted text can: replace them with plain ones"
+        raise SetupError(f"{path} is not valid TOML: {error}. {hint}") from None
 
 
 def assign(values: dict[str, Any], key: str, value: object) -> None:

@@ -9,6 +9,8 @@ from streamapp.records import RETRY_TOPICS
 from streamapp.settings.model import ConsumerRules
 from streamapp.settings.pipeline import RetrySettings
 
+_SHORT_STAY = 0.2
+
 
 @dataclass(frozen=True)
 class Schedule:
@@ -36,16 +38,17 @@ class Schedule:
 
     @cached_property
     def stays(self) -> tuple[float, ...]:
-        """The longest that a record stays on each retry topic, in ascending order.
+        """The longest that a record stays on each retry topic.
 
         Equal stays make each topic first in, first out, so its head never blocks a record that
         is due. A wait that matches no topic, such as a Retry-After, is served in several stays.
+        The last topic is for the remainders.
         """
-        stays = sorted({delay for delay in self.delays if delay > 0} or {1.0})[:RETRY_TOPICS]
-        while len(stays) < RETRY_TOPICS:
+        stays = sorted({delay for delay in self.delays if delay > 0} or {1.0})[: RETRY_TOPICS - 1]
+        while len(stays) < RETRY_TOPICS - 1:
             stays.append(stays[-1] * 4)
-        return tuple(min(stay, self.longest_stay) for stay in stays)
+        return (*(min(stay, self.longest_stay) for stay in stays), min(_SHORT_STAY, stays[0]))
 
     def topic_for(self, wait: float) -> int:
         """The index of the topic with the longest stay that does not overshoot."""
-        return max(bisect.bisect_right(self.stays, wait) - 1, 0)
+        return (bisect.bisect_right(self.stays, wait, hi=RETRY_TOPICS - 1) - 1) % RETRY_TOPICS

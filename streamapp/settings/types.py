@@ -1,6 +1,7 @@
 """The kinds of value that settings are made of."""
 
 import json
+import os
 import re
 import ssl
 from pathlib import Path
@@ -77,7 +78,9 @@ class Section(BaseModel):
         for key in cls._secret_keys():
             if (path := values.pop(f"{key}_file", None)) is not None:
                 try:
-                    values[key] = Path(str(path)).expanduser().read_text(encoding="utf-8-sig")
+                    values[key] = Path(os.path.expanduser(str(path))).read_text(
+                        encoding="utf-8-sig"
+                    )
                 except (OSError, UnicodeError) as error:
                     reason = getattr(error, "strerror", "it is not UTF-8 text")
                     raise ValueError(f"{key}_file: cannot read {path}: {reason}") from None

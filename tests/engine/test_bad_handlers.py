@@ -1,5 +1,8 @@
 """Handlers that take the worker down with them."""
 
+from types import SimpleNamespace
+
+from streamapp.delivery.crashes import CrashJournal
 from tests.support.waiting import eventually, until_equal
 
 
@@ -33,7 +36,7 @@ async def test_a_handler_that_blocks_the_loop_ends_the_worker_and_is_named(site,
     assert "the event loop has been blocked" in worker.log
     assert "in work (" in worker.log
     journal = (site.directory / ".streamapp/data/0/in-hand.json").read_text()
-    assert f'["{jobs.topics.input}",0,0,0,1]' in journal  # so it counts as that message's death
+    assert f'["{jobs.topics.input}",0,0,0,1,' in journal  # so it counts as that message's death
 
 
 async def test_liveness_fails_once_every_call_hangs_and_ignores_cancellation(site, jobs):
@@ -44,3 +47,26 @@ async def test_liveness_fails_once_every_call_hangs_and_ignores_cancellation(sit
     assert entry["error"] == "the handler took more than 0.2s"
     assert await worker.status("/livez") == 503
     assert await worker.stop() == 0
+
+
+async def test_a_handler_that_starves_every_thread_still_stops_on_time(site, jobs):
+    site.configure({"worker.shutdown_timeout": "2s"})
+    worker = await site.worker()
+    await jobs.send({"id": 1, "backtrack": True})
+    await eventually(lambda: jobs.attempts("1"))
+    assert await worker.stop() == 0
+
+
+def test_a_body_that_is_fatal_to_the_bridge_goes_on_unread_after_two_deaths(tmp_path):
+    path = tmp_path / "in-hand.json"
+    assert [CrashJournal(path).begin_keying(b"fatal") for _ in range(3)] == [True, True, False]
+    assert CrashJournal(path).begin_keying(b"harmless")
+
+
+def test_deaths_do_not_carry_over_to_a_recreated_topic(tmp_path):
+    def record(timestamp):
+        return SimpleNamespace(topic="jobs.in", partition=0, offset=7, timestamp=timestamp)
+
+    CrashJournal(tmp_path / "in-hand.json").blame([record(1000)])
+    journal = CrashJournal(tmp_path / "in-hand.json")
+    assert (journal.deaths([record(1000)]), journal.deaths([record(2000)])) == (1, 0)

@@ -9,7 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from streamapp import DUPLICATE, DependencyDown, PermanentError, Pipeline, TransientError
-from streamapp.records import MAX_HISTORY, MAX_RECORD, encode
+from streamapp.errors import Unavailable
+from streamapp.records import MAX_HISTORY, MAX_RECORD, encode, without_secrets
 from streamapp.testing import Harness
 
 
@@ -34,15 +35,16 @@ async def test_a_repeat_is_a_duplicate_within_a_batch_and_across_batches():
     assert await harness.send({"id": 1}, {"id": 1, "at": "dusk"}) == ["duplicate", "done"]
 
 
-@pytest.mark.parametrize("empty", ["", None])
+@pytest.mark.parametrize("empty", ["", " ", None, []])
 async def test_with_an_empty_part_only_our_own_redeliveries_count_once(empty):
     harness = harness_for(succeed)
     assert await harness.send({"id": 1, "at": empty}, {"id": 1, "at": empty}) == ["done", "done"]
     assert await harness.replay() == ["replayed", "replayed"]
 
 
-async def test_zero_is_not_an_empty_part():
-    assert await harness_for(succeed).send({"id": 0}, {"id": 0}) == ["done", "duplicate"]
+async def test_zero_is_not_an_empty_part_however_it_is_spelt():
+    statuses = await harness_for(succeed).send({"id": 0}, {"id": 0.0}, {"id": "0"})
+    assert statuses == ["done", "duplicate", "duplicate"]
 
 
 async def test_parts_of_an_identity_cannot_run_together():
@@ -280,7 +282,95 @@ async def test_secrets_stay_out_of_dead_letters(caplog):
         await harness.send({"id": 1}, headers={"Authorization": "Bearer xyzzy", "Author": "Ann"})
     everything = encode(harness.dead_letters).decode() + caplog.text
     assert not any(secret in everything for secret in ("hunter2", "sesame", "xyzzy"))
-    assert harness.dead_letters[0].headers["Author"] == "Ann"
+    assert harness.dead_letters[0].redriven().headers == {"Author": "Ann"}
+
+
+@pytest.mark.parametrize(
+    ("name", "masked"),
+    [
+        *((name, True) for name in ("Cookie", "X-Api-Key", "x-auth-token", "token", "db_password")),
+        *((name, False) for name in ("Idempotency-Token", "author_id", "traceparent")),
+    ],
+)
+def test_only_credentials_are_masked(name, masked):
+    assert without_secrets({name: "value"}) == {name: "***" if masked else "value"}
+
+
+class Bare(PermanentError):
+    def __init__(self):
+        pass
+
+    def __str__(self):
+        raise ValueError
+
+
+@pytest.mark.parametrize(
+    ("error", "statuses"),
+    [
+        (TransientError("later", retry_after="30"), ["retry", "dead"]),
+        (TransientError("later", retry_after=None), ["retry", "dead"]),
+        (asyncio.CancelledError(), ["retry", "dead"]),
+        (Bare(), ["dead"]),
+    ],
+    ids=["text", "none", "cancelled", "bare"],
+)
+async def test_a_carelessly_made_error_is_still_a_failure(error, statuses):
+    async def work(messages):
+        return [error]
+
+    harness = harness_for(work, batch=True, settings={"retry": {"max_deliver": 2}})
+    assert await harness.send({"id": 1}) == statuses
+
+
+async def test_a_task_groups_error_counts_as_itself():
+    async def work(message):
+        raise ExceptionGroup("unhandled errors in a TaskGroup", [PermanentError("no such order")])
+
+    harness = harness_for(work)
+    assert await harness.send({"id": 1}) == ["dead"]
+    assert harness.dead_letters[0].error == "no such order"
+
+
+async def test_an_outage_that_no_message_can_cause_never_spends_an_attempt():
+    outages = iter(range(1, 50))
+
+    async def work(message):
+        if next(outages, False):
+            raise Unavailable("postgres", "no space left on device")
+
+    assert await harness_for(work).send({"id": 1}, {"id": 2}) == ["done", "done"]
+
+
+async def test_one_hanging_message_costs_its_batch_two_timeouts():
+    hung = []
+
+    async def work(messages):
+        if any(message.json["id"] == 40 for message in messages):
+            hung.append(len(messages))
+            await asyncio.sleep(3600)
+
+    harness = harness_for(work, batch=True, settings={"timeout": 0.3, "retry": {"max_deliver": 1}})
+    assert (await harness.send(*({"id": n} for n in range(64)))).count("done") == 63
+    assert hung == [64, 1]
+
+
+async def test_the_redrive_of_a_failed_restore_restores():
+    database_is_well, restored = False, []
+    pipeline = Pipeline("orders", identity=lambda m: m.json["id"])
+    pipeline.handler(succeed)
+
+    @pipeline.restore
+    async def restore(messages):
+        if not database_is_well:
+            raise PermanentError("a constraint")
+        restored.extend(message.json for message in messages)
+
+    harness = Harness(pipeline)
+    await harness.send({"id": 1})
+    assert await harness.replay() == ["dead"]
+    database_is_well = True
+    assert await harness.redrive(harness.dead_letters[0]) == ["duplicate"]
+    assert restored == [{"id": 1}]
 
 
 @settings(max_examples=60, derandomize=True, deadline=None, database=None)

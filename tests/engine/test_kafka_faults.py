@@ -5,6 +5,7 @@ import signal
 
 from aiokafka import AIOKafkaProducer, TopicPartition
 from aiokafka.admin import RecordsToDelete
+from aiokafka.record.default_records import _DefaultRecordBatchBuilderPy
 
 from streamapp.bridges.base import Inlet
 from streamapp.connections.kafka import Kafka
@@ -25,6 +26,7 @@ async def test_kafka_down_at_start_mid_send_and_at_shutdown(site, jobs, own_stac
     """aio-libs/aiokafka#1101 and #1017: the producer hangs, or never recovers."""
     own_stack.up(["kafka"])
     own_stack.stop("kafka")
+    own_stack.configure("kafka", "auto.create.topics.enable=true")  # Kafka's default
     site.configure({"kafka.brokers": own_stack.kafka_brokers, "worker.shutdown_timeout": "6s"})
     worker = site.launch()
     await until_equal(lambda: worker.status("/livez"), 200)
@@ -53,7 +55,10 @@ async def test_kafka_down_at_start_mid_send_and_at_shutdown(site, jobs, own_stac
     await eventually(lambda: worker.metric("streamapp_messages_total"))
     await until_equal(lambda: worker.metric("streamapp_lag_messages"), 0)
     assert set(await jobs.effects()) == {"first", "second"}
-    assert await jobs.dead_letters() == []
+    async with admin(site) as client:
+        await client.delete_topics([jobs.topics.dead_letters])
+    assert await worker.exited() == 1  # and it does not come back with the broker's defaults
+    assert f"{jobs.topics.dead_letters} has been deleted" in worker.log
 
 
 async def test_transactions_and_every_codec(site, jobs):
@@ -183,3 +188,56 @@ async def test_an_outsize_transport_id_does_not_block_the_bridge(site, jobs):
     await Inlet(site.plan("jobs"), kafka).write_once([(envelope, b'{"id": 1}')])
     await kafka.close()
     await until_equal(jobs.effects, ["1"])
+
+
+async def test_a_worker_that_wakes_mid_batch_reads_the_markers_that_it_missed(site, jobs):
+    site.configure({"kafka.partitions": 1})
+    frozen = await site.worker()
+    await jobs.send({"id": "slow", "sleep": 1})
+    await eventually(lambda: jobs.attempts("slow"))
+    frozen.process.send_signal(signal.SIGSTOP)
+    other = await site.worker()
+    await jobs.send(*({"id": n} for n in range(20)))
+    await until_equal(lambda: other.metric("streamapp_messages_total", outcome="done"), 21)
+    await other.stop()
+
+    frozen.process.send_signal(signal.SIGCONT)
+    await jobs.send(*({"id": n} for n in range(20)))
+    await until_equal(lambda: frozen.metric("streamapp_messages_total", outcome="duplicate"), 20)
+    assert await jobs.attempts("0") == [1]
+
+
+async def test_a_header_whose_name_is_not_utf8_is_read_like_any_other(site, jobs):
+    class Latin1(str):
+        def encode(self, *arguments):
+            return super().encode("latin-1")
+
+    await site.worker()
+    async with AIOKafkaProducer(bootstrap_servers=site.stack.kafka_brokers) as producer:
+        batch = producer.create_batch()
+        batch._builder = _DefaultRecordBatchBuilderPy(2, 1, 0, -1, -1, -1, 100_000)  # gzip
+        for body, name in ((b'{"id": 1}', "a"), (b"junk", Latin1("café")), (b'{"id": 2}', "b")):
+            batch.append(timestamp=None, key=None, value=body, headers=[(name, b"x" * 200)])
+        await (await producer.send_batch(batch, jobs.topics.input, partition=0))
+    await until_equal(lambda: site.count("effects"), 2)
+    (entry,) = await eventually(jobs.dead_letters)
+    assert list(entry["headers"]) == ["caf\\xe9"]
+
+
+async def test_a_full_database_is_held_for_although_its_check_passes(site, jobs):
+    jobs.configure(retry={"max_deliver": 1})
+    worker = await site.worker()
+    await site.sql(
+        "CREATE FUNCTION no_room() RETURNS trigger LANGUAGE plpgsql AS "
+        "$$ BEGIN RAISE disk_full; END $$; "
+        "CREATE TRIGGER no_room BEFORE INSERT ON effects EXECUTE FUNCTION no_room();"
+    )
+    await jobs.send({"id": 1})
+
+    async def tried_often():
+        return await site.count("calls") > 5
+
+    await eventually(tried_often)
+    await site.sql("DROP FUNCTION no_room CASCADE;")
+    await until_equal(jobs.effects, ["1"])
+    assert await worker.metric("streamapp_dead_letters_total") == 0

@@ -73,11 +73,11 @@ def test_partitions_are_shared_evenly_and_partition_0_stays_put(count, claimed):
 
 
 @quick
-@given(st.lists(st.floats(0.01, 1e5), min_size=1, max_size=12), st.floats(0, 1e7))
+@given(st.lists(st.floats(0, 1e5), min_size=1, max_size=12), st.floats(0, 1e7))
 def test_a_wait_goes_to_a_topic_that_does_not_overshoot_it(delays, wait):
     schedule = Schedule(tuple(delays), 20)
     assert len(schedule.stays) == records.RETRY_TOPICS
-    assert schedule.stays[schedule.topic_for(wait)] <= max(wait, min(delays))
+    assert schedule.stays[schedule.topic_for(wait)] <= max(wait, 0.2)
 
 
 async def test_markers_expire_on_disk(tmp_path):

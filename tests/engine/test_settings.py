@@ -36,6 +36,7 @@ def read(tmp_path):
         ("[kafka]\nprefix = a", "is not valid TOML: Invalid value (at line 2"),
         ('[kafka.sasl]\nusername = "a"\npassword = "b"', "SASL would travel unencrypted"),
         ('[postgres]\nurl_file = "absent"', "url_file: cannot read absent"),
+        ('[kafka]\nprefix\u00a0= "a"', "It has no-break spaces"),
         (b"\xff\xff", "save it as UTF-8"),
         ("#" * 1_000_001, "over 1 MB"),
         (CLEAN + "timout = 1", "did you mean pipelines.telegrams.timeout?"),
@@ -100,6 +101,7 @@ def test_init_writes_a_file_that_loads_with_the_default_schedules(tmp_path):
         (b'\xef\xbb\xbf[\n {"id": 1},\n {"id": [2]}\n]', [b'{"id": 1}', b'{"id": [2]}']),
         (b'{\n"id": 1\n}\n{\n"id": 2\n}', [b'{\n"id": 1\n}', b'{\n"id": 2\n}']),
         (b'{"id": 1\n\xff junk\n{"id": 2}', [b'{"id": 1', b"\xff junk", b'{"id": 2}']),
+        (b'{"a": {"b": 1}\n}', [b'{"a": {"b": 1}\n}']),
         (b"[[1], [2]]", [b"[1]", b"[2]"]),
     ],
 )

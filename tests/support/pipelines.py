@@ -2,12 +2,13 @@
 
 {"id": 1} leaves a row in `effects` for each call that succeeds, and in `calls` for every call.
 Other keys: "fail" (attempts that fail), "retry_after", "permanent" (until redriven), "sleep",
-"die", "block", "deaf" (ignores cancellation), "skip" (filtered) and "key" (the order key).
+"die", "block", "backtrack", "deaf" (ignores cancellation), "skip" (filtered), "key" (order key).
 """
 
 import asyncio
 import contextlib
 import os
+import re
 import signal
 import time
 from pathlib import Path
@@ -41,6 +42,8 @@ async def work(message):
     if job.get("die"):
         os.kill(os.getpid(), signal.SIGKILL)
     time.sleep(job.get("block", 0))
+    if job.get("backtrack"):
+        re.fullmatch("(a+)+b", "a" * 60)
     await asyncio.sleep(job.get("sleep", 0))
     while job.get("deaf"):
         with contextlib.suppress(asyncio.CancelledError):
