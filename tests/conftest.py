@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 
 from streamapp.stack import Stack
+from tests.alarms.rt_site import RtSite
+from tests.support.rt import RequestTracker, Unavailable, install
 from tests.support.site import Site
 
 # Set it to the directory of a running `streamapp stack up` to save starting the servers.
@@ -28,6 +30,17 @@ def stack():
     shared = Stack(Path(os.environ[STACK_VARIABLE]))
     shared.up()
     return shared
+
+
+@pytest.fixture(scope="session")
+def rt(tmp_path_factory):
+    """Mark its users with `xdist_group("rt")`, so that a parallel run starts only one."""
+    try:
+        install()
+    except Unavailable as reason:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(str(reason))
+    with RequestTracker(tmp_path_factory.mktemp("rt")) as server:
+        yield RtSite(server)
 
 
 @pytest.fixture

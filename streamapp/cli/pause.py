@@ -1,8 +1,6 @@
 """``streamapp pause`` and ``streamapp resume``."""
 
 import contextlib
-import getpass
-import os
 import socket
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -11,7 +9,7 @@ import click
 from pydantic import TypeAdapter
 
 from streamapp.cli.options import config_option, json_option
-from streamapp.cli.shared import load_settings, print_json, run
+from streamapp.cli.shared import load_settings, login, print_json, run
 from streamapp.connections import pausing
 from streamapp.connections.control import Control
 from streamapp.connections.kafka import Kafka
@@ -114,10 +112,7 @@ def resume(pipeline: str, reason: str, as_json: bool) -> None:
 def _order(paused: bool, reason: str) -> Pause:
     if len(reason) > _MAX_REASON:
         raise click.BadParameter(f"the limit is {_MAX_REASON:,} characters", param_hint="--reason")
-    user = "unknown"
-    with contextlib.suppress(KeyError, OSError):  # a container's user may have no name
-        user = os.environ.get("SUDO_USER") or getpass.getuser()
-    by = as_text(f"{user}@{socket.gethostname()}")
+    by = as_text(f"{login()}@{socket.gethostname()}")
     return Pause(paused=paused, by=by, at=datetime.now(UTC), reason=as_text(reason.strip()))
 
 

@@ -1,6 +1,8 @@
 """What commands that talk to servers have in common: settings, a loop, and safe output."""
 
+import getpass
 import logging
+import os
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import TypeVar
 
@@ -24,6 +26,14 @@ def load_settings() -> Settings:
     logs.set_up(LogSettings(level="warning"))
     logging.getLogger("streamapp.delivery").setLevel(logging.ERROR)
     return load()
+
+
+def login() -> str:
+    """Who is acting, for an audit trail."""
+    try:
+        return os.environ.get("SUDO_USER") or getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        return f"uid {os.getuid()}"
 
 
 def run(settings: Settings, work: Callable[[Kafka], Awaitable[_T]]) -> _T:

@@ -16,7 +16,7 @@ _PARTICULAR = re.compile(
 _VARYING = re.compile(r"[\d@]")
 # What follows these is the cause itself.
 _BEFORE_A_FIELD = re.compile(r"(?:field|column|attribute|constraint|relation|KeyError:) $")
-_BEFORE_A_CODE = re.compile(r"(?:HTTP|status|code|SQLSTATE|Errno|answered)[ :=]{1,2}$", re.I)
+_BEFORE_A_CODE = re.compile(r"(?:HTTP|status|code|SQLSTATE|Errno|answered|field)[ :=]{1,2}$", re.I)
 _NAMES = frozenset({"utf-8", "utf8", "utf-16", "base64", "ipv4", "ipv6", "sha256"})
 
 

@@ -19,6 +19,8 @@ CONFIG_VARIABLE = "STREAMAPP_CONFIG"
 DEFAULT_FILE = Path("streamapp.toml")
 MAX_FILE_SIZE = 1_000_000
 
+log = logging.getLogger(__name__)
+
 _Model = TypeVar("_Model", bound=BaseModel)
 
 
@@ -26,7 +28,7 @@ def load(
     path: Path | None = None,
     flags: Mapping[str, object] = {},
     environ: Mapping[str, str] = os.environ,
-    warn: Callable[[str], object] = logging.getLogger(__name__).warning,
+    warn: Callable[[str], object] = log.warning,
 ) -> Settings:
     """``flags`` has dotted keys, such as ``log.level``."""
     variables = dict(_variables(environ))

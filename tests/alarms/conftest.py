@@ -1,21 +1,6 @@
-import os
-
 import pytest
 
-from tests.alarms.rt_site import RtSite
 from tests.alarms.support import Bench
-from tests.support.rt import RequestTracker, Unavailable, install
-
-
-@pytest.fixture(scope="session")
-def rt(tmp_path_factory):
-    """Mark its users with `xdist_group("rt")`, so that a parallel run starts only one."""
-    try:
-        install()
-    except Unavailable as reason:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(str(reason))
-    with RequestTracker(tmp_path_factory.mktemp("rt")) as server:
-        yield RtSite(server)
 
 
 @pytest.fixture

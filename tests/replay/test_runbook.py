@@ -12,7 +12,6 @@ from streamapp.connections.kafka import Kafka
 from streamapp.deadletters import Filter
 from streamapp.status import backlogs
 from tests.alarms.broker import dashboard_feed
-from tests.alarms.conftest import rt  # noqa: F401
 from tests.alarms.support import RtOffice, body
 from tests.replay.support import dead_letters, repair, settled
 from tests.support.waiting import eventually, until_equal
@@ -66,7 +65,7 @@ class Backup:
 
 @pytest.mark.xdist_group("rt")
 @pytest.mark.timeout(480)  # it may include starting Request Tracker
-async def test_a_restored_backup_is_made_whole_by_a_replay_and_by_an_offset_reset(site, rt):  # noqa: F811
+async def test_a_restored_backup_is_made_whole_by_a_replay_and_by_an_offset_reset(site, rt):
     office, backup, published = RtOffice(site, rt), Backup(site), []
     maintenance = await office.plan(services=["LHCONE"])
 

@@ -1,8 +1,6 @@
 """``dlq redrive``, ``discard``, ``restore`` and ``reindex``."""
 
 import asyncio
-import getpass
-import os
 from collections.abc import Awaitable, Callable
 from typing import BinaryIO
 
@@ -14,7 +12,7 @@ from streamapp.cli.dlq.display import entries_word, print_readings
 from streamapp.cli.dlq.selecting import command_line, filter_options, is_everything
 from streamapp.cli.dlq.session import Ticker, catch_up, hints, note, with_letters
 from streamapp.cli.options import config_option, json_option
-from streamapp.cli.shared import print_json
+from streamapp.cli.shared import login, print_json
 from streamapp.deadletters import DeadLetters, Filter, Report
 from streamapp.errors import StreamappError
 from streamapp.redaction import printable
@@ -22,19 +20,12 @@ from streamapp.redaction import printable
 _DONE = {"redrive": "Redrove", "discard": "Discarded", "restore": "Restored"}
 
 
-def _user() -> str:
-    try:
-        return os.environ.get("SUDO_USER") or getpass.getuser()
-    except (KeyError, OSError):  # a container's user may have no name
-        return f"uid {os.getuid()}"
-
-
 def _action_options(command: Callable[..., None]) -> Callable[..., None]:
     for option in (
         config_option,
         json_option,
         click.option("--dry-run", is_flag=True, help="Say what would happen, and change nothing."),
-        click.option("--by", default=_user, help="Who, for the audit trail. Default: your login."),
+        click.option("--by", default=login, help="Who, for the audit trail. Default: your login."),
         click.option("--reason", "-m", default="", help="Why, for the audit trail."),
         click.option("--all", "everything", is_flag=True, help="Needed when there is no filter."),
     ):
