@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -19,6 +20,7 @@ BACKLOG = 80_000
 SHORT_BACKLOG = 3_000
 KEYS = 10_000_000
 _BOOKMARK = Bookmark(0, b"bookmark")
+_COMPACTING = "rocksdb.compaction-pending", "rocksdb.num-running-compactions"
 
 
 def fed_by(lab: Lab, source: Stream, **options: object) -> Site:
@@ -92,6 +94,10 @@ def _fill_stores(directory: Path, keys: int) -> Path:
     for partition, batch in markers.history(keys):
         stores[partition].write(batch, _BOOKMARK)
     for store in stores:
+        # No worker writes this fast, so none would inherit the compactions that are now owed.
+        store._db.flush()
+        while any(map(store._db.property_int_value, _COMPACTING)):
+            time.sleep(0.1)
         store.close()
     return directory
 

@@ -20,9 +20,7 @@ class Handler:
         self._output = output
 
     async def write(self, arrivals: Sequence[Arrival]) -> None:
-        rows = await job.store(
-            message for envelope, body in arrivals for message in job.read(body, envelope.received)
-        )
+        rows = await job.store(job.read((body, envelope.received) for envelope, body in arrivals))
         for error in await self._output.publish(job.documents(rows)):
             if error:
                 raise error

@@ -35,7 +35,7 @@ batches = broker.subscriber(
 
 async def store_and_publish(bodies: Sequence[bytes]) -> None:
     now = time.time()
-    rows = await job.store(message for body in bodies for message in job.read(body, now))
+    rows = await job.store(job.read((body, now) for body in bodies))
     # Quicker than gathering `broker.publish`, which would make a task for each.
     confirmations = [
         await _jetstream().publish_async(job.OUTPUT, document, headers=headers)

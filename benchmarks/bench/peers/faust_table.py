@@ -45,7 +45,7 @@ table = app.Table(
     key_type=bytes,
     value_type=bytes,
     on_changelog_event=on_event,
-    options={"use_rocksdict": True},
+    options={"driver": "rocksdict"},
 )
 
 

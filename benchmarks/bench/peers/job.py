@@ -1,7 +1,7 @@
 """What every peer is given: the site's addresses, and streamapp's parser, SQL and JSON."""
 
 import tomllib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from agents.telegrams import publishing
@@ -24,12 +24,18 @@ database = Postgres(SITE["postgres"]["url"])
 _store = Store(database, key_fields=())
 
 
-def read(body: bytes, received: float) -> Iterator[Message]:
-    for piece in split(body):
-        message = Message("telegrams", piece, "", received)
-        reading = message.value = Reading.of(message)
-        message.identity = identify(reading.telegram, reading.received_at)
-        yield message
+def read(arrivals: Iterable[tuple[bytes, float]]) -> list[Message]:
+    """From bodies and their times. Step by step, as in the worker, since that is quicker."""
+    messages = [
+        Message("telegrams", piece, "", received)
+        for body, received in arrivals
+        for piece in split(body)
+    ]
+    for message in messages:
+        message.value = Reading.of(message)
+    for message in messages:
+        message.identity = identify(message.value.telegram, message.value.received_at)
+    return messages
 
 
 async def store(messages: Iterable[Message]) -> list[Row]:

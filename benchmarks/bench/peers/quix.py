@@ -22,7 +22,7 @@ class Rows(BatchingSink):
 
 
 def read(body: bytes, key: bytes, timestamp: int, headers: object) -> list[Message]:
-    return list(job.read(body, timestamp / 1000))
+    return job.read([(body, timestamp / 1000)])
 
 
 def is_new(message: Message, state: State) -> bool:

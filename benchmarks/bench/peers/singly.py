@@ -19,7 +19,7 @@ VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $12)
 
 
 async def handle(body: bytes, database, jetstream) -> None:
-    for row in map(job.Row.of, job.read(body, time.time())):
+    for row in map(job.Row.of, job.read([(body, time.time())])):
         if await database.fetchval(_EXISTS, *row.pair):
             continue
         telegram = row.telegram
