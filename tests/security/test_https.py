@@ -8,7 +8,6 @@ import pytest
 from agents.alarms.desks.rt import RtDesk
 from agents.alarms.settings import RtSettings
 from streamapp import DependencyDown, Http, SetupError
-from tests.alarms.conftest import rt as rt
 from tests.security.support import assert_hidden
 
 pytestmark = pytest.mark.xdist_group("security")
