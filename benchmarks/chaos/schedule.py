@@ -79,7 +79,12 @@ def rounds(seed: int, targets: Sequence[str], *, cluster: bool = False) -> Itera
             steps.append(step("worker", next(decks["worker"])))
             if steps[0].kind == "kill -9":  # nothing else may stall telegrams, to time it alone
                 chosen = [target for target in chosen if target in ("rabbitmq", "rt")]
-        yield steps + [step(target, next(decks[target])) for target in chosen]
+        slow = steps and steps[0].kind not in ("SIGTERM", "join")
+        steps += [step(target, next(decks[target])) for target in chosen]
+        if slow:  # there is time for a second blow, which meets the recovery from the first
+            quick = [it.target for it in steps if it.kind in (*_NETWORK, "lost reply")]
+            steps += [step(target, dice.choice(_NETWORK), after=6) for target in quick]
+        yield steps
 
 
 def _deal(kinds: Sequence[str], dice: random.Random) -> Iterator[str]:

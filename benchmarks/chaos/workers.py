@@ -84,6 +84,7 @@ class Worker:
                     stdin=asyncio.subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,
+                    start_new_session=True,  # Linux shares the cores out by session
                 )
             status = await self._process.wait()
             if self._process is not self._doomed:
@@ -121,4 +122,5 @@ class Fleet:
 def environment(config: Path) -> dict[str, str]:
     """Ours, without any setting that could point a worker at another installation."""
     kept = {name: value for name, value in os.environ.items() if "STREAMAPP_" not in name}
+    kept.pop("PYTHONDONTWRITEBYTECODE", None)  # or each restart would compile everything again
     return kept | {"STREAMAPP_CONFIG": str(config)}
