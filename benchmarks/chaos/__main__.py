@@ -1,6 +1,7 @@
 """The command behind ``scripts/chaos``."""
 
 import asyncio
+import gc
 import json
 import logging
 import shutil
@@ -70,6 +71,7 @@ def _run(options: Options, out: Path, *, timed: bool) -> report.Result:
     # Servers must not outlive the run, so SIGTERM takes the same way out as Ctrl-C.
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    gc.set_threshold(100_000)  # reading the results makes millions of objects, and no cycles
     try:
         history, seen = asyncio.run(run(options, logs))
     except Unavailable as error:

@@ -24,10 +24,10 @@ INCIDENTS, MAINTENANCE = "Incidents", "Maintenance"
 MAINTAINED = "LHCONE"
 """The service whose alarms join the maintenance ticket."""
 
-_COPIES = 0.2
+_COPIES = 0.4
 # A ticket costs RT as much as a thousand telegrams cost the rest. An alarm that has one already
 # shows as well that its partition works.
-_MIX = {Kind.GOOD: 34, Kind.FLAKY: 10, Kind.POISON: 6, Kind.NEEDLESS: 50}
+_MIX = {Kind.GOOD: 17, Kind.FLAKY: 8, Kind.POISON: 8, Kind.NEEDLESS: 67}
 _SPARE_SECONDS = 900
 """The traffic goes on until the last faults are over."""
 _TIMEOUT = 10.0
@@ -48,6 +48,7 @@ class Alarms:
         self._dice = random.Random(f"alarms {seed}")
         count = int((seconds + _SPARE_SECONDS) * RATE)
         self._kinds = self._dice.choices(list(_MIX), list(_MIX.values()), k=count)
+        self._kinds[:3] = Kind.GOOD, Kind.FLAKY, Kind.POISON  # even in the shortest run
         self.ids = list(itertools.islice(_round_the_partitions(), count))
 
     def dashboard(self) -> list[tuple[int, bool, str | None]]:

@@ -23,7 +23,7 @@ from benchmarks.chaos.workers import Fleet
 
 log = logging.getLogger("chaos")
 
-FAULTS_A_MINUTE = 14
+FAULTS_A_MINUTE = 15
 """At most. Time that recoveries leave over goes to the backlog."""
 _BREATH = 2.0
 """The least time of undisturbed work between rounds."""

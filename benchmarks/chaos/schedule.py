@@ -1,6 +1,6 @@
 """Turns a seed into rounds of faults.
 
-The faults of a round overlap, each on another target. The next round waits until work has resumed,
+The faults of a round overlap, on different targets. The next round waits until work has resumed,
 so a stall always has a known set of causes.
 """
 

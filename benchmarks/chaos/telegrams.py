@@ -20,7 +20,7 @@ _FLIGHTS = 200
 """Few enough that a batch has several telegrams of each, whose order could go wrong."""
 _COPIES = 0.02
 # Seconds between them, whatever the rate: each refusal costs a search through its batch.
-_ODD_ONES = ((Kind.HOPELESS, 20.0), (Kind.FLAKY, 2.0), (Kind.POISON, 0.5))
+_ODD_ONES = ((Kind.HOPELESS, 20.0), (Kind.FLAKY, 3.0), (Kind.POISON, 0.5))
 _HOPELESS_TAKES = 30.0
 
 _PER_CHANNEL = 10_000
