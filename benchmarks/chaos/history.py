@@ -92,7 +92,7 @@ class History:
     """Each pipeline's wait before each retry."""
     start: float = 0.0
     end: float = 0.0
-    """When the traffic ended."""
+    """When the traffic ended, which is set to end it."""
     sent: dict[str, Sent] = field(default_factory=lambda: {name: Sent() for name in PIPELINES})
     faults: list[Fault] = field(default_factory=list)
     samples: list[Sample] = field(default_factory=list)

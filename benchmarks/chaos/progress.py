@@ -17,15 +17,15 @@ _INTERVAL = 0.2
 _TIMEOUT = 2.0
 
 
-async def watch(servers: Servers, samples: list[Sample], stop: asyncio.Event) -> None:
-    while not stop.is_set():
+async def watch(servers: Servers, history: History) -> None:
+    while not history.end:
         with contextlib.suppress(DependencyDown):
             async with servers.kafka.consumer() as consumer:
-                while not stop.is_set():
+                while not history.end:
                     asked = time.time()
                     async with asyncio.timeout(_TIMEOUT):
                         progress = await _progress(consumer)
-                    samples.append(Sample(asked, time.time(), progress))
+                    history.samples.append(Sample(asked, time.time(), progress))
                     await asyncio.sleep(_INTERVAL)
         await asyncio.sleep(_INTERVAL)
 

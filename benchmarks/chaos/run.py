@@ -55,13 +55,12 @@ async def run(options: Options, logs: Path) -> tuple[History, dict[str, Seen]]:
             try:
                 await fleet.answering("/readyz")
                 async with asyncio.TaskGroup() as tasks:
-                    history.start, stop = time.time(), asyncio.Event()
-                    tasks.create_task(progress.watch(servers, history.samples, stop))
+                    history.start = time.time()
+                    tasks.create_task(progress.watch(servers, history))
                     for feed in (telegrams, alarm_feed):
-                        tasks.create_task(flow(feed, stop))
+                        tasks.create_task(flow(feed, history))
                     await _strike(options, servers, fleet, history)
                     history.end = time.time()
-                    stop.set()
                 log.info("Draining")
                 await _drain(servers, history)
                 await fleet.answering("/readyz")

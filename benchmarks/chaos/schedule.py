@@ -55,6 +55,7 @@ class Step:
 def rounds(seed: int, targets: Sequence[str], *, cluster: bool = False) -> Iterator[list[Step]]:
     dice = random.Random(seed)
     kinds = _KINDS | ({"kafka": (*_IN_A_CLUSTER, "lost reply")} if cluster else {})
+    chances = _CHANCES | ({"kafka": 1.0} if cluster else {})
     decks = {target: _deal(kinds[target], dice) for target in targets}
     # In turn rather than by chance, so that a few consecutive seeds reach every server.
     servers = [target for target in targets if target != "worker"]
@@ -72,7 +73,7 @@ def rounds(seed: int, targets: Sequence[str], *, cluster: bool = False) -> Itera
                 step(target, next(decks[target]), after) for after in (2, 18) for target in others
             ]
             continue
-        chosen = [target for target in targets if dice.random() < _CHANCES[target]] or ["worker"]
+        chosen = [target for target in targets if dice.random() < chances[target]] or ["worker"]
         steps = []
         if "worker" in chosen:
             chosen.remove("worker")

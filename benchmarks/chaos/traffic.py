@@ -6,12 +6,13 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, suppress
 from typing import Protocol, TypeAlias
 
-from benchmarks.chaos.history import Ack, Sent
+from benchmarks.chaos.history import Ack, History, Sent
 
 Publish: TypeAlias = Callable[[Sequence[bytes], list[Ack]], Awaitable[None]]
 """Sends the bodies, and changes the answer of each that it learns more about."""
 
 _TICK = 0.2
+_OVERTIME = 60.0
 _CATCH_UP = 5
 """After its broker's outage, a source sends at up to this many times its rate."""
 
@@ -29,15 +30,24 @@ class Feed(Protocol):
         """Any trouble with the connection is an `OSError`."""
 
 
-async def flow(feed: Feed, stop: asyncio.Event) -> None:
-    """A publish without an answer is not repeated: the checker allows it either fate."""
-    start, most = time.monotonic(), max(int(feed.rate * _TICK * _CATCH_UP), 1)
-    while not stop.is_set():
+async def flow(feed: Feed, history: History) -> None:
+    """Send all that is due from the run's start to its end.
+
+    A publish without an answer is not repeated: the checker allows it either fate.
+    """
+
+    def owed() -> int:
+        return int(((history.end or time.time()) - history.start) * feed.rate) - len(feed.sent)
+
+    def going() -> bool:
+        return not history.end or (owed() > 0 and time.time() < history.end + _OVERTIME)
+
+    most = max(int(feed.rate * _TICK * _CATCH_UP), 1)
+    while going():
         with suppress(OSError):
             async with feed.connect() as publish:
-                while not stop.is_set():
-                    owed = int((time.monotonic() - start) * feed.rate) - len(feed.sent)
-                    numbers = [feed.next() for _ in range(min(owed, most))]
+                while going():
+                    numbers = [feed.next() for _ in range(min(owed(), most))]
                     acks = [Ack.UNKNOWN] * len(numbers)
                     try:
                         await publish([feed.body(number) for number in numbers], acks)

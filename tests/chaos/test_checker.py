@@ -40,7 +40,7 @@ class Run:
             sent = self.history.sent["telegrams"]
             sent.add(kinds.get(n, Kind.GOOD), key=n == OTHER_KEY, time=n)
             sent.answer(n, acks.get(n, Ack.CONFIRMED))
-        for kind in (Kind.GOOD, Kind.FLAKY, Kind.GOOD, Kind.FILTERED, Kind.POISON):
+        for kind in (Kind.GOOD, Kind.FLAKY, Kind.GOOD, Kind.NEEDLESS, Kind.POISON):
             sent = self.history.sent["alarms"]
             sent.answer(sent.add(kind, key=len(sent), time=0), Ack.CONFIRMED)
 
