@@ -93,7 +93,7 @@ def _fault_row(result: Result, target: str, x: _Scale, top: float) -> Iterator[s
         yield _box(left, top + _ROW - 8, max(right - left, 2), 8, f'fill="{_FAULT}"')
         if left >= free:
             yield _text(left, top + _ROW - 11, fault["kind"], 'font-size="10"')
-            free = left + _LETTER * len(fault["kind"]) + 4
+            free = left + _LETTER * len(fault["kind"]) + 10
 
 
 def _step(span: float, most: int) -> int:

@@ -114,6 +114,12 @@ def _messages(results: Sequence[Result]) -> Table:
         [label, *(sum(it["counts"][name][label] for it in results) for name in PIPELINES)]
         for label in results[0]["counts"][PIPELINES[0]]
     ]
+    # What a backlog kept until the drain has met fewer faults than the rest.
+    before_the_drain = (
+        sum(sum(it["timeline"][name]["finished"][: int(it["seconds"])]) for it in results)
+        for name in PIPELINES
+    )
+    rows.append(["finished before the drain", *before_the_drain])
     return _table(["Count", *map(str.capitalize, PIPELINES)], rows)
 
 
