@@ -95,6 +95,10 @@ class Store:
         options.set_keep_log_file_num(2)
         options.set_max_log_file_size(_MEBIBYTE)
         access = rocksdict.AccessType.with_ttl(min(int(self._lifetime or 0), 10**9))
+        # rocksdict may revive saved options, and with them a second expiry filter, which takes
+        # the end of each marker for a time long past.
+        for saved in self._path.glob("OPTIONS-*"):
+            saved.unlink()
         db = rocksdict.Rdict(str(self._path), options, access_type=access)
         # The changelog is the write-ahead log, and each write carries its own bookmark.
         writes = rocksdict.WriteOptions()

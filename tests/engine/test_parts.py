@@ -80,6 +80,17 @@ def test_a_wait_goes_to_a_topic_that_does_not_overshoot_it(delays, wait):
     assert schedule.stays[schedule.topic_for(wait)] <= max(wait, 0.2)
 
 
+def test_a_reopened_store_keeps_its_markers_through_a_compaction(tmp_path):
+    marker = b'[1,"js:TELEGRAMS:1:1",0,null]'
+    keys = [b"%d" % start for start in range(8)]
+    for start, key in enumerate(keys):
+        store = Store(tmp_path / "store", lifetime=86400)
+        store.write([(key, marker)], Bookmark(start, key))
+        store.sweep()
+        assert store.get(keys[: start + 1]) == [marker] * (start + 1)
+        store.close()
+
+
 async def test_markers_expire_on_disk(tmp_path):
     store = Store(tmp_path / "store", lifetime=1)
     store.write([(b"old", b"marker")], Bookmark(0, b"old"))
