@@ -15,6 +15,7 @@ BATCH_BYTES = 4 * 2**20
 EXPIRY = 0.5
 """Short, since stopping waits for the open pull."""
 _GRACE = 1.5
+_LULL = 0.01
 
 # An empty stream or a filled pull. Any other status is a failure.
 _ORDINARY = ("404", "408", "409 Batch Completed")
@@ -55,8 +56,7 @@ class Puller:
         self._ended = asyncio.get_running_loop().create_future()
         await self._link.tell([self._subject], msgspec.json.encode(request), reply)
 
-        ends: list[asyncio.Future[Any]] = [self._ended, self._link.lost]
-        await asyncio.wait(ends, timeout=EXPIRY + _GRACE, return_when=asyncio.FIRST_COMPLETED)
+        await self._until_over()
         self._link.require_open()
         if not self._ended.done():
             return self._wanted < request["batch"]
@@ -66,6 +66,25 @@ class Puller:
         if status and not status.startswith((*_ORDINARY, _NO_ROOM)):
             raise down(f"JetStream answered a pull with {status if status[3:] else 'no responder'}")
         return True
+
+    async def _until_over(self) -> None:
+        """NATS may drop a pull without a word, if a message arrives just as it expires."""
+        ends: list[asyncio.Future[Any]] = [self._ended, self._link.lost]
+
+        async def ends_within(seconds: float) -> bool:
+            done, _ = await asyncio.wait(ends, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+            return bool(done)
+
+        wanted = self._wanted
+        if await ends_within(EXPIRY):
+            return
+        if self._wanted == wanted:
+            await ends_within(_GRACE)
+            return
+        while self._wanted < wanted:  # its last messages may still be on their way
+            wanted = self._wanted
+            if await ends_within(_LULL):
+                return
 
     def receive(self, subject: bytes, reply: bytes, body: bytes, block: bytes) -> None:
         # Only a stored message can be acknowledged. Headers and body prove nothing: users set them.
