@@ -1,7 +1,6 @@
 """What both FastStream programs do with NATS."""
 
 import asyncio
-import os
 import time
 from collections.abc import Sequence
 from functools import cache
@@ -12,7 +11,7 @@ from nats.js import JetStreamContext
 
 from benchmarks.bench.peers import job
 
-BATCH = int(os.environ.get("BENCH_PEER_BATCH", 1000))
+BATCH = 2000
 
 broker = NatsBroker(job.SITE["nats"]["url"], logger=None)
 

@@ -1,7 +1,5 @@
 """Quix Streams: a stateful filter on a changelog-backed store, and a batching sink."""
 
-import os
-
 import uvloop
 from quixstreams import Application, State
 from quixstreams.sinks import BatchingSink, SinkBatch
@@ -9,7 +7,7 @@ from quixstreams.sinks import BatchingSink, SinkBatch
 from benchmarks.bench.peers import job
 from streamapp import Message
 
-BATCH = int(os.environ.get("BENCH_PEER_BATCH", 5000))
+BATCH = 5000
 
 
 class Rows(BatchingSink):
