@@ -105,3 +105,19 @@ async def test_markers_expire_on_disk(tmp_path):
     assert time.time() - written >= 1
     assert store.get([b"new"]) == [b"marker"]
     store.close()
+
+
+def test_a_full_disk_drops_the_store_and_names_the_remedy(tmp_path):
+    """A limit on file size stands in for the disk."""
+    code = f"""
+import os, pathlib, resource
+from tables.store import Bookmark, Store
+store = Store(pathlib.Path({str(tmp_path)!r}) / "store", lifetime=86400)
+resource.setrlimit(resource.RLIMIT_FSIZE, (2**20, 2**20))
+for offset in range(500):
+    store.write([(os.urandom(20), os.urandom(1000)) for _ in range(1000)], Bookmark(offset, b""))
+"""
+    error = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
+    assert "SetupError: the local store" in error
+    assert "worker.data_dir has room" in error
+    assert list(tmp_path.iterdir()) == []
