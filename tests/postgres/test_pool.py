@@ -93,6 +93,7 @@ async def test_the_pool_is_bounded_and_a_busy_one_passes_its_check(site, open_da
 
 
 async def test_nothing_waits_on_a_black_hole_and_the_pool_refills(site, open_database):
+    """MagicStack/asyncpg#1326 and #1356: cancelling and closing wait for a silent server."""
     with Proxy(site.postgres_url) as proxy:
         database = open_database(url=proxy.url, max_conns=4)
         await asyncio.gather(*(database.execute("SELECT pg_sleep(0.05)") for _ in range(4)))
@@ -126,6 +127,7 @@ async def test_nothing_waits_on_a_black_hole_and_the_pool_refills(site, open_dat
 
 
 async def test_workers_migrate_and_write_through_pgbouncer(site, open_database, folder, tmp_path):
+    """MagicStack/asyncpg#1058 and #945: prepared statements clash behind a pooler."""
     insert = "INSERT INTO orders SELECT $1, ($2::uuid[])[1], ($3::numeric[])[1] RETURNING id"
     with pgbouncer(site.postgres_url, tmp_path) as url:
         await eventually(lambda: is_up(open_database(url=url, pgbouncer=True)))

@@ -23,6 +23,7 @@ async def settled(worker, **outcomes):
 
 
 async def test_every_outcome_with_the_default_settings(site):
+    """With MemMachine/MemMachine#1147: a NUL must not fail its neighbours' insert."""
     async with Broker(site) as broker:
         configure(site, broker)
         worker = await site.worker()
