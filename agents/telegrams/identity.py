@@ -11,7 +11,7 @@ from agents.telegrams.reading import Telegram
 _DAY_AND_TIME = re.compile(r"(0[1-9]|[12]\d|3[01])\d{4}(?:\d\d)?", re.ASCII)
 _WEATHER = ("METAR", "SPECI", "TAF")
 _ISSUE_TIME_DIGITS = 12
-_REVISION = re.compile(r"\b(COR|AMD|CC[A-Z]|AA[A-Z])\b")
+_REVISION = re.compile(r"\b(COR|AMD|CC[A-Z]|AA[A-Z]|RR[A-Z]|NIL)\b")
 
 
 def identify(
@@ -33,9 +33,11 @@ def identify(
 
 @lru_cache(maxsize=256)
 def _with_month(date_time: str, received: date) -> str:
-    """DDHHMM with the month in which that day last came. Any other text is left as it is."""
+    """DDHHMM gets the month in which that day last came. Text with no day gets the arrival's."""
     if not (found := _DAY_AND_TIME.fullmatch(date_time)):
-        return date_time
+        # Channel counters restart daily, so without a day tomorrow's would be conflicts.
+        is_full = date_time.isdigit() and len(date_time) >= _ISSUE_TIME_DIGITS
+        return date_time if is_full else f"{received} {date_time}"
     day = received + timedelta(days=1)  # the sender's clock or zone may be ahead
     while day.day != int(found[1]):
         day -= timedelta(days=1)

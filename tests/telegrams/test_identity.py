@@ -17,9 +17,9 @@ from agents.telegrams.reading import Telegram, parse
         ("301200", "2026-03-02T00:00", "2026-01 301200"),
         ("14160559", "2026-03-14T16:05", "2026-03 14160559"),
         ("260314160500", "2026-04-14T16:05", "260314160500"),
-        ("001605", "2026-03-14T16:05", "001605"),
-        ("321605", "2026-03-14T16:05", "321605"),
-        ("1605", "2026-03-14T16:05", "1605"),
+        ("001605", "2026-03-14T16:05", "2026-03-14 001605"),
+        ("321605", "2026-03-14T16:05", "2026-03-14 321605"),
+        ("1605", "2026-03-14T16:05", "2026-03-14 1605"),
     ],
 )
 def test_a_day_and_time_gets_its_month(date_time, received, resolved):
@@ -38,13 +38,15 @@ def test_row_ids_never_change():
     assert row_uuid("0" * 32, bytes(16)) == "521d0a21-8906-433a-881a-014c1e7ede85"
 
 
-def test_a_report_its_correction_and_a_forecast_of_one_minute_are_three_telegrams():
+def test_a_report_its_correction_its_nil_and_a_forecast_of_one_minute_all_differ():
     received = datetime(2026, 3, 14, 12, 5, tzinfo=UTC)
     reports = [
         b"METAR ZBAA 141200Z 27005MPS 9999 FEW030 12/03 Q1018=",
         b"METAR COR ZBAA 141200Z 27005MPS 9999 FEW030 13/03 Q1018=",
+        b"METAR ZBAA 141200Z NIL=",
         b"TAF ZBAA 141200Z 1412/1512 27005MPS 9999 FEW030=",
     ]
     assert [identify(parse(report, received), received) for report in reports] == [
-        ("ZBAA-20260314120000", "260314120000", kind) for kind in ("METAR", "METAR COR", "TAF")
+        ("ZBAA-20260314120000", "260314120000", kind)
+        for kind in ("METAR", "METAR COR", "METAR NIL", "TAF")
     ]

@@ -20,7 +20,7 @@ from agents.telegrams.reading.telegram import Unreadable, quote
 _BRACKET = re.compile(r"[()]")
 _OTHER_KEYWORD = re.compile(r" ([A-Za-z]{3,8}+\d?)/")
 _SUPPLEMENTARY_KEYWORD = re.compile(r" ([A-Z])/")
-_NEXT_AMENDMENT = re.compile(r"-(?= ?\d\d? ?/)")
+_NEXT_AMENDMENT = re.compile(r"-(?= ?(?:[3-9]|0[3-9]|1[03-9]) ?/)")
 # In these an unknown word before a slash is part of the value: RMK/TCAS AND/OR ACAS.
 _PROSE = frozenset({"remarks", "reroute_information", "operator", "supplementary_remarks"})
 

@@ -138,7 +138,7 @@ ARRIVAL = Field(
     17,
     "arrival aerodrome",
     "four letters and a time HHMM, such as ZSPD1020",
-    rf"(?P<arrival_airport>{_AERODROME})"
+    rf"(?:(?P<arrival_airport>{_AERODROME})|(?=\d{{4}} [A-Z]))"
     r"(?: ?(?P<arrival_time>\d{4})(?: (?P<arrival_airport_name>.*))?)?",
     rf"[A-Z]{{4}}{_TIME}(?: .*)?",
 )

@@ -131,11 +131,12 @@ class Boundaries:
         if reading is Reading.FREE_TEXT:
             return self._envelope == _BARE
         if kind == "ats":
-            return True
+            in_notam = reading is Reading.NOTAM and self._envelope != _BARE
+            return not in_notam or self._lines[-1].rstrip().endswith(b")")
         if reading is Reading.NOTAM:
             if line.startswith((b"Q)", b"(Q)")):
                 return False
-            if self._lines[-1].rstrip().endswith(b")"):
+            if self._envelope == _BARE and self._lines[-1].rstrip().endswith(b")"):
                 return True
         if reading in (Reading.ATS, Reading.NOTAM):  # their lines may begin with any word
             timed_report = kind == "report" and _TIMED_REPORT.search(line) is not None

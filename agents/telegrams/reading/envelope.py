@@ -186,7 +186,9 @@ def _read_origin(
     if words and not words.endswith("\n") and ("\n" in words or upper[at - 1 : at] == "\n"):
         return at  # in the middle of a later line, it is text that resembles an origin
     if unaddressed and (
-        words or len(sender or sita_sender) not in (7, 8) or not (time or sita_time)
+        (words and not sita_sender)
+        or len(sender or sita_sender) not in (7, 8)
+        or not (time or sita_time)
     ):
         return at
     addresses += words.split()

@@ -163,7 +163,8 @@ def _read_text(
     if telegram.body_data:
         telegram.category = telegram.body_data["category"]
         return True
-    return bool(telegram.primary_address or telegram.originator or kind == "bulletin")
+    test = upper.startswith(("QJH", "RYRY")) and telegram.message_id
+    return bool(telegram.primary_address or telegram.originator or kind == "bulletin" or test)
 
 
 def _read_if_ats(text: str, warnings: list[str]) -> dict[str, str] | None:

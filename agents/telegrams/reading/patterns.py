@@ -7,8 +7,11 @@ possessive or anchored, so that reading takes linear time.
 from agents.telegrams.reading.ats_fields import LAYOUTS
 
 ATS_TYPE = f"(?:{'|'.join(LAYOUTS)})"
-# The type must end where field 3 can: "(DEPARTURES DELAYED)" is free text.
-ATS = rf"\( ?{ATS_TYPE}(?=\s{{0,9}}[-)]|\s{{0,9}}$| ?[A-Z]{{1,4}}/[A-Z]{{1,4}}\d|\d{{3}})"
+# The type must end where field 3 can: "(DEPARTURES DELAYED)" and "(DEP) IS LATE" are free text.
+ATS = (
+    rf"\( ?{ATS_TYPE}(?=\s{{0,9}}(?:-|\)(?! (?!NNNN|ZCZC)[A-Z]))"
+    r"|\s{0,9}$| ?[A-Z]{1,4}/[A-Z]{1,4}\d|\d{3})"
+)
 
 REPORT_TYPE = r"(?:METAR|SPECI|TAF)\b"
 STATION = r"[A-Z][A-Z0-9]{3}"

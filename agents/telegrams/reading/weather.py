@@ -21,7 +21,8 @@ _BULLETIN = _compile(rf"({BULLETIN})(?: ((?:RR|CC|AA)[A-Z]|P[A-Z]{{2}}|COR|AMD|R
 _BULLETIN_TYPES = {"SA": "METAR", "SP": "SPECI", "FC": "TAF", "FT": "TAF"}
 # "METAR FROM ZBAA IS LATE" is a sentence: a report goes on with a time, or ends in "=".
 _LOOKS_LIKE_REPORT = _compile(
-    rf"(?:{REPORT_TYPE} ){{1,2}}(?:{_MODIFIER} ){{0,2}}(?:{STATION} (?:\d{{4}}|NIL\b)|[^=]*+=)"
+    rf"(?:{REPORT_TYPE} ){{1,2}}(?:{_MODIFIER} ){{0,2}}"
+    rf"(?:{STATION} (?:\d{{4}}|NIL\b)|(?!(?:[A-Z]++ ){{3}})[^=]*+=)"
     rf"|{STATION} \d{{6}}Z (?:{_MODIFIER} )?(?:NIL|\d{{4}}/\d{{4}}|\S{{5,10}}(?:KT|MPS))\b"
 )
 _NEXT_REPORT = _compile(
@@ -30,6 +31,9 @@ _NEXT_REPORT = _compile(
 _HEAD = _compile(
     rf"(?:(?P<type>{REPORT_TYPE}) ?){{0,2}}(?:(?P<early>{_MODIFIER}) ){{0,2}}"
     rf"(?P<station>{STATION}\b)? ?(?:(?P<middle>{_MODIFIER}) )?(?:(?P<time>{DAY_TIME})Z?\b ?)?"
+)
+_COLLECTIVE_LEAD = _compile(
+    rf"(?:MTR|TAF)[A-Z0-9]{{3}} |(?:METAR|SPECI) (?P<time>{DAY_TIME})Z? (?={STATION} )"
 )
 _IS_MODIFIER = _compile(_MODIFIER)
 _VALIDITY = _compile(r"(\d\d)(\d\d)/(\d\d)(\d\d)")
@@ -55,6 +59,8 @@ def read_reports(text: str, received_at: datetime, warnings: list[str]) -> Repor
     if bulletin := _BULLETIN.match(text):
         kind, bulletin_time = _BULLETIN_TYPES.get(text[:2], ""), bulletin[1][-6:]
         text = text[bulletin.end() :]
+        if lead := _COLLECTIVE_LEAD.match(text):
+            bulletin_time, text = lead["time"] or bulletin_time, text[lead.end() :]
     if not kind and not _LOOKS_LIKE_REPORT.match(text):
         return None
 
