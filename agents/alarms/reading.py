@@ -102,9 +102,12 @@ class Reader:
         return tuple(dict.fromkeys(filter(None, names)))
 
     def _time(self, message: Message, field: str) -> datetime | None:
-        if not (text := self._text(message, field)):
-            return None
+        text = self._text(message, field)
+        if not text or (field == "clear_time" and (text == "0" or text.startswith("0001-"))):
+            return None  # the last two are how many systems write "not yet"
         with suppress(ValueError, OverflowError, OSError):
+            if re.fullmatch(r"\d{13}", text):
+                return datetime.fromtimestamp(int(text) / 1000, UTC)
             if re.fullmatch(r"\d{9,10}(\.\d+)?", text):
                 return datetime.fromtimestamp(float(text), UTC)
             time = datetime.fromisoformat(text.upper())

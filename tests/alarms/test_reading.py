@@ -30,6 +30,9 @@ def read(data, **settings):
         {"init_time": "2026-04-02t10:15:30z"},
         {"init_time": "2026-04-02T12:15:30+02:00"},
         {"init_time": BEGAN.timestamp()},
+        {"init_time": int(BEGAN.timestamp() * 1000)},
+        {"clear_time": 0},
+        {"clear_time": "0001-01-01T00:00:00Z"},
         {"description": ..., "services": "one", "equipment": None},
     ],
 )
