@@ -280,7 +280,7 @@ class DeadLetter(msgspec.Struct, tag="dead_letter", kw_only=True):
             {name: text for name, text in self.headers.items() if text != _MASK},
             redrive=self.redrive + 1,
             repairs=self.id,
-            force=force or self.force,
+            force=force,
         )
 
 
@@ -325,8 +325,9 @@ def dead_letter_id(pipeline: str, origin: str, redrive: int) -> str:
 
 _MASK = "***"
 _SECRET_HEADER = re.compile(
-    r"authori[sz]ation|cookie|secret|passw(or)?d|credential|(api|access|private).?key"
-    r"|(^|^x.|auth.?|access.?|api.?|bearer.?|refresh.?|security.?|session.?)token$"
+    r"authori[sz]ation|cookie|secret|passw(or)?d|credential"
+    r"|(api|access|auth|private|subscription).?key"
+    r"|(?<!idempotency)(?<!idempotency.)(?<!continuation.)(?<!page.)token$"
     r"|(^|[^a-z])(auth|jwt)$",
     re.IGNORECASE,
 )

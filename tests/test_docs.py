@@ -11,7 +11,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def test_the_reference_pages_match_the_code():
-    for path, text in runpy.run_path(ROOT / "scripts/reference.py")["pages"]().items():
+    for path, text in runpy.run_path(f"{ROOT}/scripts/reference.py")["pages"]().items():
         assert path.read_text() == text, "run scripts/reference.py"
 
 

@@ -225,12 +225,15 @@ class Repair:
         """An unchanged body goes back to its partition, where its markers are."""
         in_place: defaultdict[int, list[Outgoing]] = defaultdict(list)
         by_key: list[Arrival] = []
+        partitions = range(plan.settings.kafka.partitions)
         for _, letter, action, body in redrives:
             envelope = letter.redriven(force=action.force)
-            if action.body or letter.partition not in range(plan.settings.kafka.partitions):
+            key = None if letter.key_base64 is None else base64.b64decode(letter.key_base64)
+            # What the bridge could not read is keyed by its origin, away from its repeats.
+            astray = letter.kind == "poison" and key == letter.origin.encode()
+            if action.body or astray or letter.partition not in partitions:
                 by_key.append((envelope, body))
             else:
-                key = None if letter.key_base64 is None else base64.b64decode(letter.key_base64)
                 in_place[letter.partition].append((key, body, envelope.as_headers()))
         for partition, outgoing in in_place.items():
             await self._kafka.write(plan.topics.input, partition, outgoing)

@@ -1,6 +1,5 @@
 """When a failed message is tried again, and on which topic it waits."""
 
-import bisect
 import math
 from dataclasses import dataclass
 from functools import cached_property
@@ -46,9 +45,10 @@ class Schedule:
         """
         stays = sorted({delay for delay in self.delays if delay > 0} or {1.0})[: RETRY_TOPICS - 1]
         while len(stays) < RETRY_TOPICS - 1:
-            stays.append(stays[-1] * 4)
-        return (*(min(stay, self.longest_stay) for stay in stays), min(_SHORT_STAY, stays[0]))
+            stays.append(min(stays) / 4 if min(stays) > 2 else max(stays) * 4)
+        return (*(min(stay, self.longest_stay) for stay in stays), min(_SHORT_STAY, *stays))
 
     def topic_for(self, wait: float) -> int:
         """The index of the topic with the longest stay that does not overshoot."""
-        return (bisect.bisect_right(self.stays, wait, hi=RETRY_TOPICS - 1) - 1) % RETRY_TOPICS
+        fitting = [stay for stay in self.stays if stay <= wait]
+        return self.stays.index(max(fitting)) if fitting else RETRY_TOPICS - 1

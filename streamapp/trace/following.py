@@ -25,8 +25,8 @@ async def follow(consumer: AIOKafkaConsumer, plan: Plan, trails: Trails) -> None
     await _dead_letters(consumer, plan, trails, since)
     facts = [entry.fact for trail in trails.values() for entry in trail.entries]
     others = set(range(plan.settings.kafka.partitions)) - partitions
-    # An edited body goes to the partition of its new key.
-    if others and any(isinstance(fact, Action) and fact.body for fact in facts):
+    # A body that was edited, or has become readable, goes to the partition of its new key.
+    if others and any(isinstance(fact, Action) and fact.action == "redrive" for fact in facts):
         await _deliveries(consumer, plan, trails, others, since)
     await _markers(consumer, plan, trails, since)
 

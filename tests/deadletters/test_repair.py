@@ -160,6 +160,18 @@ async def test_a_killed_redrive_is_finished_with_no_second_audit_line(rig):
     assert trails == {("failed", "redriven", "resolved")}
 
 
+async def test_poison_that_can_now_be_read_meets_its_repeats(rig):
+    def unread(number):  # as the bridge leaves a body that it finds no key in
+        key = base64.b64encode(f"test:{number}".encode()).decode()
+        return letter(number, kind="poison", body='{"id": 7}', key_base64=key, partition=number)
+
+    await rig.append(unread(0), unread(1))
+    assert (await rig.letters.redrive(Filter(), by="ann")).done == 2
+    first, second = await rig.inputs()
+    assert (first.key, first.partition) == (second.key, second.partition)
+    assert first.key == b'["7"]'
+
+
 async def test_a_bulk_redrive_keeps_its_rate_and_leaves_later_arrivals(rig):
     await rig.append(*map(letter, range(6)))
     dry = await rig.letters.redrive(Filter(), by="ann", dry_run=True)

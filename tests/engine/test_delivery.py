@@ -273,6 +273,14 @@ async def test_a_redrive_sent_twice_runs_once():
     assert harness.dead_letters[1].repairs == first.id != harness.dead_letters[1].id
 
 
+async def test_force_counts_for_one_redrive_only():
+    harness = harness_for(fail, settings={"retry": {"max_deliver": 1}})
+    await harness.send({"id": 1})
+    await harness.redrive(harness.dead_letters[-1], force=True)
+    await harness.redrive(harness.dead_letters[-1])
+    assert [outcome.message.force for outcome in harness.outcomes] == [False, True, False]
+
+
 async def test_secrets_stay_out_of_dead_letters(caplog):
     async def work(message):
         raise PermanentError("cannot reach https://ann:hunter2@billing/pay?api_key=sesame")
@@ -289,6 +297,7 @@ async def test_secrets_stay_out_of_dead_letters(caplog):
     ("name", "masked"),
     [
         *((name, True) for name in ("Cookie", "X-Api-Key", "x-auth-token", "token", "db_password")),
+        *((name, True) for name in ("X-Vault-Token", "id_token", "X-Auth-Key")),
         *((name, False) for name in ("Idempotency-Token", "author_id", "traceparent")),
     ],
 )

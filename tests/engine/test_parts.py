@@ -80,6 +80,15 @@ def test_a_wait_goes_to_a_topic_that_does_not_overshoot_it(delays, wait):
     assert schedule.stays[schedule.topic_for(wait)] <= max(wait, 0.2)
 
 
+@pytest.mark.parametrize(("delay", "wait"), [(600, 900), (60, 100), (1, 3600), (5, 4.9)])
+def test_a_wait_that_matches_no_topic_takes_few_stays(delay, wait):
+    schedule, stays = Schedule((delay,), 5), 0
+    while wait > 0:
+        wait -= schedule.stays[schedule.topic_for(wait)]
+        stays += 1
+    assert stays < 20
+
+
 def test_a_reopened_store_keeps_its_markers_through_a_compaction(tmp_path):
     marker = b'[1,"js:TELEGRAMS:1:1",0,null]'
     keys = [b"%d" % start for start in range(8)]
