@@ -1,6 +1,7 @@
 """Reads an ATS message by walking its type's layout."""
 
 import re
+from functools import cache
 
 from agents.telegrams.reading.ats_fields import (
     AMENDMENT,
@@ -35,7 +36,8 @@ def read_message(text: str, warnings: list[str]) -> dict[str, str]:
     category = pieces[0][:3]
     data = {"category": category}
 
-    _read_fields(category, pieces, data, warnings, closed=end < len(text))
+    if not (text.isascii() and text.isupper() and _read_flawless(pieces, data)):
+        _read_fields(category, pieces, data, warnings, closed=end < len(text))
     if end == len(text):
         warnings.append("the closing bracket is missing, so the last field may be cut short")
     elif end < len(text) - 1:
@@ -63,6 +65,34 @@ def _closing_bracket(text: str) -> int:
         return len(text) - text.endswith(")")
     end = text.rfind(")")
     return end if end > 0 else len(text)
+
+
+@cache
+def _flawless(category: str) -> re.Pattern[str]:
+    """A type's fields after field 3, each on its own line and as the standard allows it."""
+    lines = []
+    for field, need in LAYOUTS[category][1:]:
+        name = "other_info" if field is OTHER else field.whole
+        line = f"(?P<{name}>{field.pattern})" if name else f"(?:{field.pattern})"
+        line = rf"\n(?=(?:{field.standard or '.+'})$){line}$"
+        lines.append(f"(?:{line})?" if need is Need.OPTIONAL else line)
+    return re.compile(category + "".join(lines), re.ASCII | re.MULTILINE)
+
+
+def _read_flawless(pieces: list[str], data: dict[str, str]) -> bool:
+    """Nearly all traffic: `_read_fields` would find the same, only more slowly."""
+    match = _flawless(data["category"]).fullmatch("\n".join(map(str.strip, pieces)))
+    if match is None:
+        return False
+    for name, value in match.groupdict().items():
+        if value:
+            data[name] = value
+    if "other_info" in data:
+        _read_groups(OTHER, data.pop("other_info"), data)
+    for field in (SUPPLEMENTARY, AMENDMENT):
+        if field.whole in data:
+            _read_groups(field, data[field.whole], data)
+    return True
 
 
 def _read_fields(

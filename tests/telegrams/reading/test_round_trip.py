@@ -6,7 +6,7 @@ from string import ascii_uppercase, digits
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agents.telegrams.reading import order_key, parse, split_log
+from agents.telegrams.reading import ats, order_key, parse, split_log
 
 seeded = settings(max_examples=150, derandomize=True, database=None, deadline=None)
 
@@ -149,3 +149,29 @@ def test_a_log_of_valid_telegrams_gives_each_as_if_alone(now, cases, gap):
     bodies = [body for body, _, _ in cases]
     pieces = split_log(io.BytesIO(gap.join(bodies)))
     assert [parse(piece, now) for _, piece in pieces] == [parse(body, now) for body in bodies]
+
+
+def walked(pieces):
+    data, warnings = {"category": pieces[0].strip()}, []
+    ats._read_fields(data["category"], pieces, data, warnings, closed=True)
+    return data, warnings
+
+
+def near_misses(pieces):
+    """The fields with one of them left out, doubled, replaced, or slightly changed."""
+    for at, piece in enumerate(pieces[1:], 1):
+        others = ["", "0", "ZBAA", "ZBAA2460", "ZBAA0100", "DOF/250131", "E/0320", "8/IS"]
+        changed = [piece[1:], piece[:-1], piece[:8], f" {piece} ", f"{piece} X", f"{piece}/"]
+        for stand_in in ([], *([it] for it in others + changed), *([piece, it] for it in others)):
+            yield [*pieces[:at], *stand_in, *pieces[at + 1 :]]
+
+
+@seeded
+@given(messages())
+def test_the_shortcut_for_flawless_messages_finds_what_the_walk_does(case):
+    pieces = " ".join(case[0].split())[1:-1].split("-")
+    assert ats._read_flawless(pieces, {"category": pieces[0].strip()})
+    for variant in (pieces, *near_misses(pieces)):
+        data = {"category": pieces[0].strip()}
+        if ats._read_flawless(variant, data):
+            assert (data, []) == walked(variant)
