@@ -105,7 +105,7 @@ class Overflow(msgspec.Struct):
     sha256: str
 
 
-class Envelope(msgspec.Struct, omit_defaults=True):
+class Envelope(msgspec.Struct, omit_defaults=True, gc=False):
     v: int
     origin: str
     received: float

@@ -15,7 +15,7 @@ MAX_TELEGRAMS_IN_MESSAGE = 20_000
 Status = Literal["header_error", "body_error", "aftn_error"]
 
 
-class Telegram(msgspec.Struct, kw_only=True):
+class Telegram(msgspec.Struct, kw_only=True, gc=False):
     """Named like the columns of ``aviation.telegrams``. A missing part is an empty string."""
 
     message_id: str = ""
