@@ -8,7 +8,7 @@ from datetime import datetime
 import pytest
 
 from streamapp import PermanentError, SetupError
-from streamapp.bridges.nats import base, copies, pulling
+from streamapp.bridges.nats import backlog, base, copies, pulling
 from streamapp.bridges.nats.deliveries import envelope_of
 from tests.nats.rig import Rig, cancel, details, numbered, provision, trouble
 from tests.support.proxy import Proxy
@@ -158,6 +158,25 @@ async def test_a_message_above_the_byte_bound_flows(rig):
     await rig.settled()
     sizes = [it.overflow and it.overflow.size for it in await rig.envelopes()]
     assert sizes == [None, pulling.BATCH_BYTES + 1, None]
+
+
+async def test_a_lone_message_is_written_at_once_and_those_behind_it_gather(rig, monkeypatch):
+    monkeypatch.setattr(backlog, "LINGER", 3600)
+    bridge = await rig.start()
+    await rig.publish([b"1"])
+    await rig.settled()
+    await rig.publish([b"2", b"3"])
+    await until_equal(lambda: len(bridge._deliveries.waiting), 2)
+    assert rig.inlet.offered == [1]
+
+
+async def test_nothing_gathers_behind_a_consumer_that_allows_few_pending(rig, monkeypatch):
+    monkeypatch.setattr(backlog, "LINGER", 3600)
+    await rig.add_stream()
+    await rig.add_consumer(max_ack_pending=3)
+    await rig.publish(bodies := numbered(20))
+    await rig.start()
+    await rig.bridged(bodies)
 
 
 @pytest.mark.parametrize(

@@ -4,9 +4,18 @@ import asyncio
 
 from streamapp.bridges.base import Arrival, Inlet
 
+LINGER = 0.025
+"""The pause after a small write.
+
+Each write becomes a batch for every partition, and a batch costs as much as twenty messages.
+Without the pause, a moderate stream fills the core with tiny batches that wait for each other.
+"""
+PLENTY = 500
+"""So many messages are worth a write at once."""
+
 
 class Backlog:
-    """Writes whatever has gathered, at once: single messages when quiet, big batches when busy."""
+    """Writes whatever has gathered: single messages at once when quiet, big batches when busy."""
 
     def __init__(self) -> None:
         self.waiting: list[Arrival] = []
@@ -40,6 +49,13 @@ class Backlog:
             self.taken.set()
             await self._write(inlet, batch)
             self.writing = 0
+            if len(batch) + len(self.waiting) < PLENTY and self._can_gather:
+                await asyncio.sleep(LINGER)
+
+    @property
+    def _can_gather(self) -> bool:
+        """Whether the source goes on sending while nothing is written."""
+        return True
 
     async def _write(self, inlet: Inlet, batch: list[Arrival]) -> None:
         await inlet.write(batch)

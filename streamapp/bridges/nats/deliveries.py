@@ -5,7 +5,7 @@ import contextlib
 import time
 
 from streamapp.bridges.base import Arrival, Inlet
-from streamapp.bridges.nats.backlog import Backlog
+from streamapp.bridges.nats.backlog import PLENTY, Backlog
 from streamapp.bridges.nats.source import Source
 from streamapp.connections.nats.headers import read_headers
 from streamapp.connections.nats.jetstream import SECOND, ConsumerConfig, ConsumerInfo
@@ -88,6 +88,10 @@ class Deliveries(Backlog):
         if self._link:
             with contextlib.suppress(DependencyDown):
                 await self._link.ping()
+
+    @property
+    def _can_gather(self) -> bool:
+        return not 0 <= self.config.max_ack_pending < PLENTY
 
     async def _write(self, inlet: Inlet, batch: list[Arrival]) -> None:
         self._writing, self._waiting = self._waiting, []

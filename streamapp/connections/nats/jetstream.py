@@ -68,6 +68,8 @@ class ConsumerConfig(msgspec.Struct):
     deliver_subject: str = ""
     headers_only: bool = False
     inactive_threshold: int = 0
+    max_ack_pending: int = 0
+    """Negative for no limit, and 0 until it is known."""
     max_batch: int = 0
     max_bytes: int = 0
     max_expires: int = 0
