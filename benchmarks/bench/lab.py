@@ -43,14 +43,18 @@ class Lab:
         runs: Runs = {name: [] for name in contestants}
         for _ in range(self.runs):
             for name, run in contestants.items():
-                runs[name].append(await self.once(name, run))
+                runs[name].append(await self._once(name, run))
         return runs
 
-    async def once(self, name: str, run: Callable[[], Awaitable[Figures]]) -> Figures:
+    async def _once(self, name: str, run: Callable[[], Awaitable[Figures]]) -> Figures:
+        psutil.cpu_times_percent()  # the next call covers the time since this one
         try:
-            figures = {key: round(value, 3) for key, value in (await run()).items()}
+            figures = await run()
         except Failed as failure:
             raise Failed(f"{name}: {failure}") from None
+        # What the host of a virtual machine took away, which explains many a bad run.
+        figures["stolen_percent"] = getattr(psutil.cpu_times_percent(), "steal", 0.0)
+        figures = {key: round(value, 3) for key, value in figures.items()}
         shown = ", ".join(f"{key} {value:,.1f}" for key, value in figures.items())
         print(f"  {name}: {shown}", file=sys.stderr)
         return figures

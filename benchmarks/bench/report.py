@@ -19,6 +19,7 @@ _NOTES = {
     "tasks_late": "{} tasks",
     "descriptors_late": "{} open files",
 }
+_STOLEN_ENOUGH = 3
 _BLOCK = re.compile(r"(?<=<!-- figures -->\n).*(?=<!-- end of figures -->)", re.DOTALL)
 
 
@@ -63,9 +64,11 @@ def _contestant(measure: str, name: str, runs: Sequence[Mapping[str, float]]) ->
     main = next(figure for figure in _UNITS if figure in runs[0])
     values = [run[main] for run in runs]
     spread = f"{number(min(values))} to {number(max(values))}" if len(runs) > 1 else "one run"
-    notes = ", ".join(text.format(middle(it)) for it, text in _NOTES.items() if it in runs[0])
+    notes = [text.format(middle(it)) for it, text in _NOTES.items() if it in runs[0]]
+    if (stolen := max(run.get("stolen_percent", 0) for run in runs)) >= _STOLEN_ENOUGH:
+        notes.append(f"up to {stolen:.0f}% stolen")
     cpu = middle("cpu_us"), middle("servers_cpu_us")
-    return measure, name, middle(main) + _UNITS[main], spread, *cpu, notes
+    return measure, name, middle(main) + _UNITS[main], spread, *cpu, ", ".join(notes)
 
 
 def _table(heading: Sequence[str], body: Iterable[Sequence[str]]) -> str:

@@ -52,6 +52,14 @@ def test_a_leak_misses_its_target_while_the_peak_is_still_low():
     assert [it.target.what.split()[0] for it in verdicts if not it.met] == ["Tasks"]
 
 
+@pytest.mark.parametrize(("stolen", "note"), [(0.4, ""), (21.2, "up to 21% stolen")])
+def test_a_run_that_the_host_disturbed_is_pointed_out(stolen, note):
+    runs = [{"percent": 2, "stolen_percent": it} for it in (0, stolen, 0)]
+    table = report.tables({"idle": measure({"streamapp": runs})})
+    [row] = (line for line in table.splitlines() if line.startswith("| idle"))
+    assert row.split("|")[-2].strip() == note
+
+
 def test_every_measure_has_a_target():
     assert {target.measure for target in TARGETS} == set(MEASURES)
 

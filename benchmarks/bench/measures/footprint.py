@@ -19,11 +19,9 @@ _COUNTING = "benchmarks.bench.pipelines.telegrams"
 
 
 async def under_a_backlog(lab: Lab) -> Runs:
-    """One run each: a peak varies little, and the long backlog takes minutes."""
-    return {
-        name: [await lab.once(name, partial(_soak, lab, lab.size(size)))]
-        for name, size in BACKLOGS.items()
-    }
+    return await lab.alternate(
+        {name: partial(_soak, lab, lab.size(size)) for name, size in BACKLOGS.items()}
+    )
 
 
 async def _soak(lab: Lab, size: int) -> Figures:
