@@ -164,7 +164,7 @@ async def test_a_lone_message_is_written_at_once_and_those_behind_it_gather(rig,
     monkeypatch.setattr(backlog, "LINGER", 3600)
     bridge = await rig.start()
     await rig.publish([b"1"])
-    await rig.settled()
+    await rig.bridged([b"1"])
     await rig.publish([b"2", b"3"])
     await until_equal(lambda: len(bridge._deliveries.waiting), 2)
     assert rig.inlet.offered == [1]
