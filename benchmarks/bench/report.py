@@ -7,6 +7,7 @@ from statistics import median
 
 from benchmarks.bench.targets import Verdict, judge
 
+_HEADING = "Name", "Contestant", "Runs", "Median", "Range", "CPU, µs each", "Servers' CPU", "Also"
 _UNITS = {
     "rate": "/s",
     "p99_ms": " ms at p99",
@@ -29,14 +30,13 @@ def number(value: float) -> str:
 
 def tables(measures: Mapping[str, Mapping]) -> str:
     targets = _table(("Measure", "Against", "Target", "Result", ""), map(_verdict, judge(measures)))
-    heading = "Name", "Contestant", "Median", "Range", "Its CPU, µs each", "Servers' CPU", "Also"
     contestants = (
         _contestant(name, contestant, runs)
         for name, measure in measures.items()
         for contestant, runs in measure.get("runs", {}).items()
     )
     notes = dict.fromkeys(_conditions(name, measure) for name, measure in measures.items())
-    return "\n\n".join([targets, _table(heading, contestants), *notes]) + "\n"
+    return "\n\n".join([targets, _table(_HEADING, contestants), *notes]) + "\n"
 
 
 def update_page(page: Path, measures: Mapping[str, Mapping]) -> None:
@@ -63,12 +63,13 @@ def _contestant(measure: str, name: str, runs: Sequence[Mapping[str, float]]) ->
 
     main = next(figure for figure in _UNITS if figure in runs[0])
     values = [run[main] for run in runs]
-    spread = f"{number(min(values))} to {number(max(values))}" if len(runs) > 1 else "one run"
+    spread = f"{number(min(values))} to {number(max(values))}" if len(runs) > 1 else ""
     notes = [text.format(middle(it)) for it, text in _NOTES.items() if it in runs[0]]
     if (stolen := max(run.get("stolen_percent", 0) for run in runs)) >= _STOLEN_ENOUGH:
         notes.append(f"up to {stolen:.0f}% stolen")
     cpu = middle("cpu_us"), middle("servers_cpu_us")
-    return measure, name, middle(main) + _UNITS[main], spread, *cpu, ", ".join(notes)
+    result = middle(main) + _UNITS[main]
+    return measure, name, str(len(runs)), result, spread, *cpu, ", ".join(notes)
 
 
 def _table(heading: Sequence[str], body: Iterable[Sequence[str]]) -> str:

@@ -9,6 +9,7 @@ from benchmarks.bench.peers import job
 from streamapp import Nats
 from streamapp.bridges.base import Arrival
 from streamapp.bridges.sources import bridge_for
+from streamapp.runtime import garbage
 from streamapp.settings.load import load
 from streamapp.settings.plans import load_plan
 
@@ -29,7 +30,7 @@ class Handler:
 async def main() -> None:
     plan = load_plan(load(), "telegrams")
     [output] = (need for need in plan.pipeline.needs if isinstance(need, Nats))
-    await bridge_for(plan).run(Handler(output), asyncio.Event())
+    await asyncio.gather(bridge_for(plan).run(Handler(output), asyncio.Event()), garbage.collect())
 
 
 uvloop.run(main())

@@ -11,7 +11,8 @@ from nats.js import JetStreamContext
 
 from benchmarks.bench.peers import job
 
-BATCH = 2000
+BATCH = 10_000
+"""The quickest of the sizes from 500 up, and all that the consumer's max_ack_pending allows."""
 
 broker = NatsBroker(job.SITE["nats"]["url"], logger=None)
 
