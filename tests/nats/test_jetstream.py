@@ -170,6 +170,28 @@ async def test_a_lone_message_is_written_at_once_and_those_behind_it_gather(rig,
     assert rig.inlet.offered == [1]
 
 
+@pytest.mark.parametrize(
+    ("count", "size", "last"),
+    [(backlog.PLENTY, 1, False), (1, backlog.PLENTY_BYTES, False), (1, 1, True)],
+)
+async def test_no_pause_follows_many_messages_many_bytes_or_the_end(monkeypatch, count, size, last):
+    monkeypatch.setattr(backlog, "LINGER", 3600)
+    held, written = backlog.Backlog(), []
+
+    class Inlet:
+        async def write(self, batch):
+            written.append(len(batch))
+            if len(written) == 1:
+                held.add(None, 1)
+            if last or len(written) == 2:
+                held.finish()
+
+    for _ in range(count):
+        held.add(None, size)
+    await asyncio.wait_for(held.write_to(Inlet()), 20)
+    assert written == [count, 1]
+
+
 async def test_nothing_gathers_behind_a_consumer_that_allows_few_pending(rig, monkeypatch):
     monkeypatch.setattr(backlog, "LINGER", 3600)
     await rig.add_stream()

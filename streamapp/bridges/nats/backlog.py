@@ -11,7 +11,8 @@ Each write becomes a batch for every partition, and a batch costs as much as twe
 Without the pause, a moderate stream fills the core with tiny batches that wait for each other.
 """
 PLENTY = 500
-"""So many messages are worth a write at once."""
+PLENTY_BYTES = 2**20
+"""Either is worth a write at once. A pause would only hold the source back, or overflow."""
 
 
 class Backlog:
@@ -44,12 +45,15 @@ class Backlog:
                 self._work.clear()
                 await self._work.wait()
                 continue
-            batch, self.waiting, self.waiting_bytes = self.waiting, [], 0
+            batch, size = self.waiting, self.waiting_bytes
+            self.waiting, self.waiting_bytes = [], 0
             self.writing = len(batch)
             self.taken.set()
             await self._write(inlet, batch)
             self.writing = 0
-            if len(batch) + len(self.waiting) < PLENTY and self._can_gather:
+            few = len(batch) + len(self.waiting) < PLENTY
+            small = size + self.waiting_bytes < PLENTY_BYTES
+            if few and small and self._can_gather and not self._finished:
                 await asyncio.sleep(LINGER)
 
     @property
