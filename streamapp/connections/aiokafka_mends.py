@@ -1,10 +1,12 @@
-"""Two corrections to aiokafka, which has no setting for either."""
+"""Corrections to aiokafka, which has no setting for any of them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import aiokafka.client
 import aiokafka.consumer.fetcher
+from aiokafka.conn import AIOKafkaConnection, CloseReason
+from aiokafka.errors import KafkaConnectionError
 from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.record.default_records import _DefaultRecordBatchPy
 from aiokafka.record.memory_records import _MemoryRecordsPy
@@ -13,11 +15,25 @@ from aiokafka.record.memory_records import _MemoryRecordsPy
 def apply() -> None:
     aiokafka.client.MetadataRequest = _asking_only
     aiokafka.consumer.fetcher.MemoryRecords = _Records
+    AIOKafkaConnection.send = _unless_broken(AIOKafkaConnection.send)
+    AIOKafkaConnection._send_sasl_token = _unless_broken(AIOKafkaConnection._send_sasl_token)
 
 
 def _asking_only(topics: list[str] | None = None) -> MetadataRequest:
     """By default a broker creates a topic that is asked about, with the wrong settings."""
     return MetadataRequest(topics, allow_auto_topic_creation=not topics)
+
+
+def _unless_broken(send: Callable[..., Any]) -> Callable[..., Any]:
+    """Writing to a socket that has just broken is a RuntimeError on uvloop, fatal to aiokafka."""
+
+    def guarded(connection: AIOKafkaConnection, *arguments: Any, **options: Any) -> Any:
+        if connection._writer and connection._writer.is_closing():
+            connection.close(reason=CloseReason.CONNECTION_BROKEN)
+            raise KafkaConnectionError(f"Connection at {connection.host}:{connection.port} broken")
+        return send(connection, *arguments, **options)
+
+    return guarded
 
 
 class _Records(_MemoryRecordsPy):  # type: ignore[misc]
