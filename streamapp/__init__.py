@@ -7,6 +7,7 @@ from streamapp.dependency import Dependency, Finding
 from streamapp.errors import DependencyDown, PermanentError, SetupError, TransientError
 from streamapp.message import DUPLICATE, Message, Outcome
 from streamapp.pipeline import Pipeline
+from streamapp.text import as_utf8
 
 if TYPE_CHECKING:
     from streamapp.connections.http import Http
@@ -32,6 +33,7 @@ __all__ = [
     "Section",
     "SetupError",
     "TransientError",
+    "as_utf8",
 ]
 
 # These bring drivers or pydantic with them, so they load on first use.

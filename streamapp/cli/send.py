@@ -7,7 +7,7 @@ import re
 import time
 import uuid
 from collections.abc import Iterator, Sequence
-from typing import BinaryIO, cast
+from typing import BinaryIO
 
 import click
 import msgspec
@@ -22,6 +22,7 @@ from streamapp.errors import StreamappError
 from streamapp.records import VERSION, Envelope
 from streamapp.redaction import printable
 from streamapp.settings.plans import Plan, load_plan
+from streamapp.text import as_utf8
 
 MAX_DOCUMENT = 16 * 2**20
 """The largest line, or JSON value that spans lines."""
@@ -98,11 +99,7 @@ async def _write(plan: Plan, kafka: Kafka, bodies: Sequence[bytes]) -> None:
 
 def json_bodies(file: BinaryIO) -> Iterator[bytes]:
     """Lines are sent as they are, malformed ones too: judging them is the pipeline's job."""
-    buffered = io.BufferedReader(cast(io.RawIOBase, file))
-    utf16 = buffered.peek(2)[:2] in (b"\xff\xfe", b"\xfe\xff")
-    text = io.TextIOWrapper(
-        buffered, "utf-16" if utf16 else "utf-8-sig", "replace" if utf16 else "surrogateescape"
-    )
+    text = io.TextIOWrapper(as_utf8(file), "utf-8", "surrogateescape")
     for line in iter(lambda: text.readline(MAX_DOCUMENT + 1), ""):
         if not (line := line.strip()):
             continue
@@ -110,7 +107,6 @@ def json_bodies(file: BinaryIO) -> Iterator[bytes]:
             yield from _documents(line + "\n" + text.read(MAX_DOCUMENT))
             break
         yield _line(line)
-    text.detach().detach()
 
 
 def _documents(text: str) -> list[bytes]:

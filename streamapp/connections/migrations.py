@@ -15,6 +15,7 @@ import asyncpg
 from streamapp.dependency import Finding
 from streamapp.errors import SetupError
 from streamapp.redaction import explain
+from streamapp.text import read_text
 
 MIGRATION_SECONDS = 3600.0
 
@@ -210,7 +211,7 @@ def _read(folder: Path) -> list[Migration]:
         if (version := int(name[1])) in found:
             raise SetupError(f"{path} and {found[version].file} share a number: renumber one")
         try:
-            found[version] = Migration(version, path.name, path.read_text(encoding="utf-8-sig"))
+            found[version] = Migration(version, path.name, read_text(path))
         except (OSError, UnicodeError) as error:
             reason = getattr(error, "strerror", "it is not UTF-8 text")
             raise SetupError(f"cannot read the migration {path}: {reason}") from None

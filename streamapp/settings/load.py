@@ -1,6 +1,5 @@
 """Reads settings from a file, the environment and flags, each overriding the one before."""
 
-import codecs
 import difflib
 import logging
 import os
@@ -14,6 +13,7 @@ from pydantic import BaseModel, ValidationError
 from streamapp.errors import SetupError
 from streamapp.settings import caatsm
 from streamapp.settings.model import Settings
+from streamapp.text import read_text
 
 CONFIG_VARIABLE = "STREAMAPP_CONFIG"
 DEFAULT_FILE = Path("streamapp.toml")
@@ -55,21 +55,18 @@ def _variables(environ: Mapping[str, str]) -> Iterator[tuple[str, str]]:
 
 def _read(path: Path) -> dict[str, Any]:
     try:
-        with open(os.path.expanduser(path), "rb") as file:
-            data = file.read(MAX_FILE_SIZE + 1)
+        text = read_text(path, MAX_FILE_SIZE + 1)
     except OSError as error:
         raise SetupError(
             f"cannot read the settings file {path}: {error.strerror}. "
             f"Name one with --config or {CONFIG_VARIABLE}, or write one with `streamapp init`"
         ) from None
-    if len(data) > MAX_FILE_SIZE:
-        raise SetupError(f"{path} is over 1 MB, too large for a settings file: check the path")
-    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = data.decode("utf-16" if utf16 else "utf-8-sig")
-        return tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
     except UnicodeError:
         raise SetupError(f"{path} is not UTF-8 text: save it as UTF-8") from None
+    if len(text) > MAX_FILE_SIZE:
+        raise SetupError(f"{path} is over 1 MB, too large for a settings file: check the path")
+    try:
+        return tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         hint = 'Text values need straight quotes, as in key = "30s"'
         if "\N{NO-BREAK SPACE}" in text:

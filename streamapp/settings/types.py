@@ -1,7 +1,6 @@
 """The kinds of value that settings are made of."""
 
 import json
-import os
 import re
 import ssl
 from pathlib import Path
@@ -11,6 +10,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, m
 
 from streamapp import redaction
 from streamapp.errors import SetupError
+from streamapp.text import read_text
 
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _TERM = re.compile(r"(\d+(?:\.\d+)?) *(ns|us|µs|ms|s|m|h|d) *")
@@ -78,9 +78,7 @@ class Section(BaseModel):
         for key in cls._secret_keys():
             if (path := values.pop(f"{key}_file", None)) is not None:
                 try:
-                    values[key] = Path(os.path.expanduser(str(path))).read_text(
-                        encoding="utf-8-sig"
-                    )
+                    values[key] = read_text(Path(str(path)))
                 except (OSError, UnicodeError) as error:
                     reason = getattr(error, "strerror", "it is not UTF-8 text")
                     raise ValueError(f"{key}_file: cannot read {path}: {reason}") from None

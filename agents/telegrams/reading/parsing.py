@@ -1,6 +1,5 @@
 """Reads one telegram: bytes to text, envelope off, then the text by its kind."""
 
-import codecs
 import re
 from datetime import datetime
 
@@ -78,7 +77,7 @@ def _decode(piece: bytes) -> str:
             f"too large: expected at most {MAX_TELEGRAM_BYTES:,} bytes in a telegram, and "
             f"{MAX_MESSAGE_BYTES:,} bytes or {MAX_TELEGRAMS_IN_MESSAGE:,} telegrams in a message"
         )
-    elif piece.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+    elif piece.startswith(patterns.UTF16_MARKS):
         reason = "encoding: expected ASCII or UTF-8; found UTF-16"
     elif 0 in piece:
         reason = f"binary data: expected text; found a NUL at byte {piece.index(0)}"

@@ -33,3 +33,6 @@ HEADING = r"[A-Z]{3}\d{3,5}"
 PRIORITY = r"(?:SS|DD|FF|GG|KK|JJ|LL|Q[A-Z])"
 ADDRESS = r"[A-Z][A-Z0-9]{6,7}\b"  # eight characters on the AFTN, seven on SITA
 DAY_TIME = r"(?:0[1-9]|[12]\d|3[01])(?:(?:[01]\d|2[0-3])[0-5]\d|2400)"
+
+UTF16_MARKS = (b"\xff\xfe", b"\xfe\xff")
+"""A message that starts with one is refused whole: only a saved log may be UTF-16."""

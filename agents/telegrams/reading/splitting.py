@@ -1,9 +1,9 @@
 """Cuts a message, or a saved log, into its telegrams."""
 
-import codecs
 import re
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from functools import partial
+from itertools import islice
 from typing import BinaryIO
 
 from agents.telegrams.reading import patterns
@@ -13,6 +13,7 @@ from agents.telegrams.reading.telegram import (
     MAX_TELEGRAM_BYTES,
     MAX_TELEGRAMS_IN_MESSAGE,
 )
+from streamapp import as_utf8
 
 _CHUNK = 64 * 1024
 
@@ -31,17 +32,14 @@ _LINE = re.compile(
 _LINE_END = re.compile(rb"\r{0,2}\n|\r")
 _SIGNALLED = re.compile(rb"\s*+ZCZC[^()\x01\x03]*+(?:\([^()\x01\x03]*+\)\s*+NNNN\s*+)?")
 
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
-
 
 def split(body: bytes) -> list[bytes]:
     """The telegrams of a message, as slices of it; never an empty list."""
-    if len(body) > MAX_MESSAGE_BYTES or _is_plainly_one(body) or body.startswith(tuple(_MARKS)):
+    if (
+        len(body) > MAX_MESSAGE_BYTES
+        or _is_plainly_one(body)
+        or body.startswith(patterns.UTF16_MARKS)
+    ):
         return [body]
     pieces = [piece for _, piece in islice(_pieces([body]), MAX_TELEGRAMS_IN_MESSAGE + 1)]
     # Rubbish makes one dead letter, however many signals it happens to hold.
@@ -62,7 +60,8 @@ def split_log(stream: BinaryIO) -> Iterator[Piece]:
 
     A telegram of more than a mebibyte, which ``parse`` refuses anyway, is cut short.
     """
-    return _pieces(_as_utf8(_chunks(stream)))
+    # read1 returns what a pipe has now, where read would wait for a full chunk.
+    return _pieces(iter(partial(as_utf8(stream).read1, _CHUNK), b""))
 
 
 def _is_plainly_one(body: bytes) -> bool:
@@ -100,36 +99,3 @@ def _lines(chunks: Iterable[bytes]) -> Iterator[tuple[int, bytes]]:
             rest = b""
     if rest.strip():
         yield number + len(_LINE_END.findall(rest)), rest
-
-
-def _chunks(stream: BinaryIO) -> Iterator[bytes]:
-    # read1 returns what a pipe has now, where read would wait for a full chunk.
-    read = getattr(stream, "read1", stream.read)
-    while chunk := read(_CHUNK):
-        yield chunk
-
-
-def _as_utf8(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    head = b""
-    while len(head) < 4 and (chunk := next(chunks, b"")):
-        head += chunk
-    encoding = _wide_encoding(head)
-    if encoding is None:
-        yield head.removeprefix(codecs.BOM_UTF8)
-        yield from chunks
-    else:
-        for text in codecs.iterdecode(chain([head], chunks), encoding, errors="replace"):
-            yield text.encode()
-
-
-def _wide_encoding(head: bytes) -> str | None:
-    for mark, encoding in _MARKS.items():
-        if head.startswith(mark):
-            return encoding
-    # Without a mark, UTF-16 shows as a NUL beside every ASCII character.
-    even, odd = head[0:32:2], head[1:32:2]
-    if len(odd) >= 2 and all(even) and not any(odd):
-        return "utf-16-le"
-    if len(odd) >= 2 and all(odd) and not any(even):
-        return "utf-16-be"
-    return None

@@ -1,6 +1,6 @@
 """Gets an edited body from the operator."""
 
-import codecs
+import contextlib
 import sys
 from typing import BinaryIO
 
@@ -10,12 +10,10 @@ from streamapp.cli.dlq.display import print_readings
 from streamapp.deadletters import DeadLetters, Detail
 from streamapp.errors import StreamappError
 from streamapp.records import MAX_BODY
+from streamapp.text import encoding_of
 
-_MARKS = {
-    codecs.BOM_UTF8: "utf-8-sig",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+_MARKED = ("utf-8-sig", "utf-16")
+"""Without a byte-order mark a body may be binary, and so is left as it is."""
 
 
 def from_file(file: BinaryIO, detail: Detail) -> bytes:
@@ -49,10 +47,8 @@ async def from_editor(letters: DeadLetters, detail: Detail, *, ask: bool) -> byt
 
 def _as_meant(body: bytes, original: bytes) -> bytes:
     """Without the byte-order mark and the UTF-16 that Windows tools add on saving."""
-    for mark, encoding in _MARKS.items():
-        if body.startswith(mark) and not original.startswith(mark):
-            try:
-                return body.decode(encoding).encode()
-            except UnicodeError:
-                break
+    encoding = encoding_of(body)
+    if encoding in _MARKED and encoding != encoding_of(original):
+        with contextlib.suppress(UnicodeError):
+            return body.decode(encoding).encode()
     return body

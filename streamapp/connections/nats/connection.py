@@ -11,6 +11,7 @@ from nats.aio.client import RawCredentials
 from streamapp.connections.nats.link import Link, down
 from streamapp.errors import DependencyDown, SetupError
 from streamapp.settings.model import NatsAuth, NatsSettings
+from streamapp.text import read_text
 
 
 class Connection:
@@ -86,7 +87,7 @@ def _credentials(path: Path | None) -> RawCredentials | None:
     if path is None:
         return None
     try:
-        text = path.expanduser().read_text(encoding="utf-8-sig", errors="replace")
+        text = read_text(path, errors="replace")
     except OSError as error:
         problem = f"cannot read {path}: {error.strerror}"
     else:
