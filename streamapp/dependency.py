@@ -1,8 +1,13 @@
 """Something outside the worker that a pipeline needs."""
 
+import logging
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, Literal
+
+from streamapp.errors import DependencyDown, SetupError
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -40,3 +45,25 @@ class Dependency:
 
     async def close(self) -> None:
         """Let go of connections."""
+
+
+async def ensure(server: str, survey: Callable[[], Awaitable[list[Finding]]]) -> list[Finding]:
+    """Create what is missing, and return the findings afterwards. `SetupError` if it cannot."""
+    for _ in range(4):  # one resource can hide another, as a stream does its consumer
+        findings = await survey()
+        missing = [finding for finding in findings if finding.state == "missing"]
+        wrong = [finding for finding in findings if finding.state == "wrong"]
+        if stuck := wrong or [finding for finding in missing if not finding.create]:
+            raise SetupError("; ".join(map(describe, stuck)))
+        if not missing:
+            return findings
+        for finding in missing:
+            if finding.create:
+                await finding.create()
+        more = f" and {len(missing) - 1} more" if len(missing) > 1 else ""
+        log.info("Created %s%s", missing[0].resource, more)
+    raise DependencyDown(server, f"{missing[0].resource} was created, but is not there yet")
+
+
+def describe(finding: Finding) -> str:
+    return f"{finding.resource} is {finding.state}: {finding.detail}"

@@ -94,7 +94,7 @@ RETENTION_SECONDS = _gauge("retention_seconds", "How long the input topic keeps 
 EXPIRED = _counter("expired_records_total", "Records that Kafka deleted before they were read")
 TABLE_KEYS = _gauge("table_keys", "Markers in the local store, estimated")
 TABLE_BYTES = _gauge("table_bytes", "Size of the local store on disk")
-TABLE_RECOVERY = _gauge("table_recovery_remaining", "Changelog records still to restore")
+TABLE_RECOVERY = _gauge("table_recovery_remaining", "Changelog records still to recover")
 
 # Bridges
 BRIDGED = _counter("bridged_total", "Messages copied from the source into Kafka")

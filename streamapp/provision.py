@@ -6,10 +6,9 @@ from dataclasses import dataclass
 
 from streamapp.bridges.sources import bridge_for
 from streamapp.connections.kafka import Kafka
-from streamapp.connections.layout import TopicLayout
+from streamapp.connections.kafka.layout import TopicLayout
 from streamapp.deadletters.database import INDEX_OWNER, IndexDatabase
-from streamapp.delivery.health import ensure
-from streamapp.dependency import Dependency, Finding
+from streamapp.dependency import Dependency, Finding, ensure
 from streamapp.errors import DependencyDown, SetupError
 from streamapp.redaction import explain, redact
 from streamapp.settings.plans import Plan
@@ -66,7 +65,7 @@ async def _dependency(pipeline: str, dependency: Dependency, create: bool) -> li
         findings = await dependency.survey()
     lacked = {finding.resource for finding in findings if finding.state == "missing"}
     if create and lacked:
-        findings = await ensure(dependency)
+        findings = await ensure(dependency.name, dependency.survey)
 
     def line(finding: Finding) -> Line:
         made = finding.resource in lacked and finding.state == "ok"

@@ -47,6 +47,19 @@ class Record(Protocol):
     headers: Headers
 
 
+@dataclass
+class LocalRecord:
+    """A `Record` that was made in this process, for a preview or a test."""
+
+    key: bytes | None
+    value: bytes | None
+    headers: Headers
+    topic: str = "test"
+    partition: int = 0
+    offset: int = 0
+    timestamp: int = 0
+
+
 @dataclass(frozen=True)
 class Topics:
     """One pipeline's topics. The set is the same whatever the settings say."""
@@ -106,6 +119,8 @@ class Overflow(msgspec.Struct):
 
 
 class Envelope(msgspec.Struct, omit_defaults=True, gc=False):
+    """What streamapp knows about a message: where it came from, and which delivery this is."""
+
     v: int
     origin: str
     received: float
@@ -229,6 +244,8 @@ def progress_key(origin: str) -> bytes:
 
 
 class DeadLetter(msgspec.Struct, tag="dead_letter", kw_only=True):
+    """A message that was given up, with its cause and all that a redrive needs."""
+
     v: int = VERSION
     id: str
     pipeline: str
@@ -300,6 +317,7 @@ class Action(msgspec.Struct, tag="action", kw_only=True, omit_defaults=True):
     v: int
     id: str
     action: Literal["redrive", "discard", "restore"]
+    """``restore`` is how a reopening is stored."""
     expects: int
     """How many actions on the entry have counted before this one."""
     request: str
@@ -348,8 +366,12 @@ class Layout(msgspec.Struct, tag="layout", kw_only=True):
     identity_fields: list[str]
 
 
+def pause_key(pipeline: str) -> str:
+    return f"pause/{pipeline}"
+
+
 class Pause(msgspec.Struct, tag="pause", kw_only=True):
-    """Key: ``pause/PIPELINE``."""
+    """An operator's order to pause or to resume."""
 
     v: int = VERSION
     paused: bool

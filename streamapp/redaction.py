@@ -25,7 +25,7 @@ def remember(secret: str) -> None:
         found = _URL_PASSWORD.findall(secret)
         found += _QUERY_PASSWORD.findall(secret)
         found += map(unquote, list(found))
-    forms = {form for it in found if len(it) >= _SHORTEST for form in _spellings(it)}
+    forms = {form for secret in found if len(secret) >= _SHORTEST for form in _spellings(secret)}
     _secrets[:] = sorted({*_secrets, *forms}, key=len, reverse=True)
 
 

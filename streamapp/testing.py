@@ -18,13 +18,13 @@ import msgspec
 
 from streamapp import records
 from streamapp.delivery.batch import Delivery
+from streamapp.delivery.breaker import CircuitBreaker
 from streamapp.delivery.crashes import CrashJournal
-from streamapp.delivery.gate import Gate
-from streamapp.delivery.lease import Lease
-from streamapp.delivery.reading import partition_key
+from streamapp.delivery.decode import partition_key
+from streamapp.delivery.rebalance import RevocationScope
 from streamapp.message import Outcome, Status
 from streamapp.pipeline import Pipeline
-from streamapp.records import DeadLetter, Envelope, Headers, Outgoing, Overflow
+from streamapp.records import DeadLetter, Envelope, LocalRecord, Outgoing, Overflow
 from streamapp.settings.load import validate
 from streamapp.settings.model import Settings
 from streamapp.settings.pipeline import PipelineSettings
@@ -51,8 +51,10 @@ class Harness:
         self._pipeline._steps = dataclasses.replace(pipeline._steps, observe=self._observe)
         plan = Plan(self._pipeline, validate(PipelineSettings, settings), Settings())
         self._kafka = _Memory(plan.topics, self.dead_letters)
-        self._delivery = Delivery(plan, self._kafka, Gate(plan, [], _no_wait), CrashJournal())
-        self._input: list[_Record] = []
+        self._delivery = Delivery(
+            plan, self._kafka, CircuitBreaker(plan, [], _no_wait), CrashJournal()
+        )
+        self._input: list[LocalRecord] = []
 
     async def send(self, *bodies: object, headers: Mapping[str, str] = {}) -> list[Status]:
         """Deliver one batch. A body is bytes, text, or anything else as JSON."""
@@ -75,21 +77,21 @@ class Harness:
         new = original if body is None else _as_bytes(body)
         return await self._run([self._append(entry.redriven(force=force), new)])
 
-    def _append(self, envelope: Envelope, body: bytes) -> "_Record":
+    def _append(self, envelope: Envelope, body: bytes) -> LocalRecord:
         key = partition_key(self._pipeline, envelope, body)
-        self._input.append(_Record(key, body, envelope.as_headers(), offset=len(self._input)))
+        self._input.append(LocalRecord(key, body, envelope.as_headers(), offset=len(self._input)))
         return self._input[-1]
 
-    async def _run(self, batch: Sequence["_Record"]) -> list[Status]:
+    async def _run(self, batch: Sequence[LocalRecord]) -> list[Status]:
         start = len(self.outcomes)
         if batch:
-            await self._delivery.deliver(batch, self._kafka, Lease())
+            await self._delivery.deliver(batch, self._kafka, RevocationScope())
         while self._kafka.retries:
             retry = self._kafka.retries.popleft()
             envelope = records.read_envelope(retry)
             assert envelope
             self.delays.append(round(envelope.due - envelope.history[-1].at.timestamp(), 2))
-            await self._delivery.deliver([retry], self._kafka, Lease())
+            await self._delivery.deliver([retry], self._kafka, RevocationScope())
         return [outcome.status for outcome in self.outcomes[start:]]
 
     async def _observe(self, outcomes: Sequence[Outcome]) -> None:
@@ -98,24 +100,13 @@ class Harness:
             await self._observer(outcomes)
 
 
-@dataclasses.dataclass
-class _Record:
-    key: bytes | None
-    value: bytes | None
-    headers: Headers
-    topic: str = "test"
-    partition: int = 0
-    offset: int = 0
-    timestamp: int = 0
-
-
 class _Memory:
-    """The table and the outbox."""
+    """Stands in for Kafka: both the processed table and the producer."""
 
     partition = 0
 
     def __init__(self, topics: records.Topics, dead_letters: list[DeadLetter]) -> None:
-        self.retries: deque[_Record] = deque()
+        self.retries: deque[LocalRecord] = deque()
         self.kept: dict[str, bytes] = {}
         self._dead_letters = dead_letters
         self._topics = topics
@@ -129,7 +120,7 @@ class _Memory:
 
     async def write(self, topic: str, partition: int, records: Sequence[Outgoing]) -> None:
         if topic in self._topics.retries:
-            self.retries += (_Record(*record) for record in records)
+            self.retries += (LocalRecord(*record) for record in records)
 
     async def keep(self, body: bytes) -> Overflow:
         digest = hashlib.sha256(body).hexdigest()

@@ -6,7 +6,7 @@ from collections.abc import Callable, Set
 
 from streamapp import metrics
 from streamapp.errors import DependencyDown
-from tables.processed import ProcessedTable
+from tables.changelog import ProcessedTable
 
 log = logging.getLogger(__name__)
 
@@ -14,6 +14,8 @@ _SWEEP_INTERVAL = 86400.0
 
 
 class OwnedTables:
+    """Opens and recovers a table for each partition that is assigned, and closes the others."""
+
     def __init__(self, pipeline: str, open_table: Callable[[int], ProcessedTable]) -> None:
         self._open_table = open_table
         self._tables: dict[int, ProcessedTable] = {}
@@ -31,10 +33,15 @@ class OwnedTables:
             task.cancel()
         for partition in self._tables.keys() - partitions:
             self._tables.pop(partition).store.close()
-        self._recoveries = {it: asyncio.create_task(self._recover(it)) for it in partitions}
+        self._recoveries = {
+            partition: asyncio.create_task(self._recover(partition)) for partition in partitions
+        }
 
     async def ready(self, partition: int) -> ProcessedTable:
         return await asyncio.shield(self._recoveries[partition])
+
+    async def close(self) -> None:
+        self.own(set())
 
     async def sweep_daily(self) -> None:
         while True:
@@ -50,7 +57,7 @@ class OwnedTables:
             try:
                 await self._tables[partition].catch_up()
             except DependencyDown as down:
-                log.debug("Cannot restore partition %d yet: %s", partition, down)
+                log.debug("Cannot recover partition %d yet: %s", partition, down)
                 await asyncio.sleep(1)
             else:
                 return self._tables[partition]

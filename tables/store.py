@@ -15,25 +15,27 @@ from streamapp.errors import SetupError
 log = logging.getLogger(__name__)
 
 _FORMAT = "v1"
-_BOOKMARK = b"\x00bookmark"  # no marker's key starts with a NUL
+_CHECKPOINT = b"\x00bookmark"  # no marker's key starts with a NUL
 _MEBIBYTE = 2**20
 
 
-class Bookmark(NamedTuple):
+class Checkpoint(NamedTuple):
     """The last changelog record in the store. Its key shows whether the topic is still the same."""
 
     offset: int
     key: bytes
 
 
-class Store:
+class LocalStore:
+    """Markers by key, written together with the changelog offset that they reach."""
+
     def __init__(self, directory: Path, lifetime: float | None) -> None:
         """Markers older than ``lifetime`` seconds go when RocksDB next compacts their file."""
         self._path = directory.with_name(f"{directory.name}.{_FORMAT}")
         self._lifetime = lifetime
         try:
             self._db = self._open()
-            self.bookmark()
+            self.checkpoint()
         except Exception as error:
             log.warning("Rebuilding the local store %s, which is damaged: %s", self._path, error)
             self.clear()
@@ -42,23 +44,23 @@ class Store:
         with self._failing_clearly():
             return cast("list[bytes | None]", self._db.get(list(keys)))
 
-    def write(self, markers: Iterable[tuple[bytes, bytes | None]], bookmark: Bookmark) -> None:
+    def write(self, markers: Iterable[tuple[bytes, bytes | None]], checkpoint: Checkpoint) -> None:
         batch = rocksdict.WriteBatch(raw_mode=True)
         for key, value in markers:
             if value is None:
                 batch.delete(key)
             else:
                 batch.put(key, value)
-        batch.put(_BOOKMARK, b"%d %s" % bookmark)
+        batch.put(_CHECKPOINT, b"%d %s" % checkpoint)
         with self._failing_clearly():
             self._db.write(batch)
 
-    def bookmark(self) -> Bookmark | None:
-        saved = self._db.get(_BOOKMARK)
+    def checkpoint(self) -> Checkpoint | None:
+        saved = self._db.get(_CHECKPOINT)
         if saved is None:
             return None
         offset, _, key = saved.partition(b" ")
-        return Bookmark(int(offset), key)
+        return Checkpoint(int(offset), key)
 
     def size(self) -> tuple[int, int]:
         """Keys, estimated, and bytes on disk."""
@@ -100,7 +102,7 @@ class Store:
         for saved in self._path.glob("OPTIONS-*"):
             saved.unlink()
         db = rocksdict.Rdict(str(self._path), options, access_type=access)
-        # The changelog is the write-ahead log, and each write carries its own bookmark.
+        # The changelog is the write-ahead log, and each write carries its own checkpoint.
         writes = rocksdict.WriteOptions()
         writes.disable_wal = True  # type: ignore[assignment, method-assign]
         db.set_write_options(writes)

@@ -16,13 +16,15 @@ _COLUMNS = """
 
 
 @dataclass(frozen=True)
-class Row:
+class DashboardAlarm:
     id: str
     ticket: str
     """Empty if the alarm has none."""
 
 
 class Dashboard(Postgres):
+    """The database whose alarm table holds each alarm's ticket reference."""
+
     def __init__(self, settings: DashboardSettings) -> None:
         super().__init__(settings.url, name="dashboard")
         self._names = settings
@@ -30,7 +32,7 @@ class Dashboard(Postgres):
         self._id, self._ticket = _quoted(settings.id_column), _quoted(settings.ticket_column)
         self._types: dict[str, str] = {}
 
-    async def row(self, alarm_id: str) -> Row | None:
+    async def row(self, alarm_id: str) -> DashboardAlarm | None:
         try:
             found = await self.fetchrow(
                 f"SELECT {self._id}::text, btrim(coalesce({self._ticket}::text, '')) "
@@ -39,7 +41,7 @@ class Dashboard(Postgres):
             )
         except PermanentError:  # the column cannot hold such an id
             return None
-        return Row(*found) if found else None
+        return DashboardAlarm(*found) if found else None
 
     async def link(self, alarm_id: str, ticket: str) -> bool:
         """Set the alarm's ticket unless it has one, and say whether that was done."""

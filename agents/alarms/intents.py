@@ -59,6 +59,8 @@ class Intent:
 
 
 class Intents(Postgres):
+    """Records each write to the desk before it is made, so that none is made twice."""
+
     def __init__(self, installation: str | None) -> None:
         super().__init__(migrations=Path(__file__).with_name("migrations"))
         self._installation = installation or ""

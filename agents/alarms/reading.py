@@ -36,6 +36,8 @@ class Alarm:
 
 
 class Reader:
+    """Reads an `Alarm` from a message, by the configured fields and rules."""
+
     def __init__(self, settings: Settings) -> None:
         self._paths: dict[str, str] = settings.fields.model_dump()
         self._zone = settings.timezone

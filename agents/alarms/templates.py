@@ -25,6 +25,8 @@ _JINJA = ImmutableSandboxedEnvironment(
 
 
 class Templates:
+    """Fills an alarm into the texts of tickets and comments."""
+
     def __init__(self, settings: TemplateSettings) -> None:
         self._templates = {name: _compile(name, source) for name, source in settings}
 

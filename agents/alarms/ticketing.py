@@ -27,6 +27,8 @@ CLAIM_LIFETIME = 5.0
 
 @dataclass
 class Ticketing:
+    """Gets each alarm its one ticket, or its comment on a maintenance ticket."""
+
     settings: Settings
     dashboard: Dashboard
     intents: Intents

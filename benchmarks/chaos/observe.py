@@ -12,7 +12,7 @@ from benchmarks.chaos import alarms, telegrams
 from benchmarks.chaos.history import STRANGER, Dead, Retry, Seen
 from benchmarks.chaos.jetstream import connect
 from benchmarks.chaos.servers import Servers, partitions, topics
-from streamapp.connections.topics import extents, read
+from streamapp.connections.kafka.ranges import read, watermarks
 from streamapp.records import Record, read_envelope
 from tests.alarms.rt_site import RtSite
 
@@ -37,7 +37,7 @@ async def observe(servers: Servers, alarm_ids: Sequence[int]) -> dict[str, Seen]
 
 async def records(servers: Servers, wanted: list[TopicPartition]) -> AsyncIterator[list[Record]]:
     async with servers.kafka.consumer() as consumer:
-        async for batch in read(consumer, await extents(consumer, wanted)):
+        async for batch in read(consumer, await watermarks(consumer, wanted)):
             yield batch
 
 

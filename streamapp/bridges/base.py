@@ -11,10 +11,10 @@ from typing import Any, TypeAlias
 import msgspec
 
 from streamapp import metrics
-from streamapp.connections import overflow
-from streamapp.connections.kafka import Kafka
+from streamapp.connections.kafka import Kafka, overflow
 from streamapp.delivery.crashes import CrashJournal
-from streamapp.delivery.reading import partition_key
+from streamapp.delivery.decode import partition_key
+from streamapp.delivery.ports import until_confirmed
 from streamapp.dependency import Dependency
 from streamapp.errors import DependencyDown
 from streamapp.records import MAX_BODY, MAX_NAME, Envelope, Outgoing
@@ -23,13 +23,13 @@ from streamapp.settings.plans import Plan
 log = logging.getLogger(__name__)
 
 Arrival: TypeAlias = tuple[Envelope, bytes]
-_Manner: TypeAlias = Callable[[Callable[[], Awaitable[Any]]], Awaitable[Any]]
+_Writer: TypeAlias = Callable[[Callable[[], Awaitable[Any]]], Awaitable[Any]]
 
 _PREVIEW = 1000
 
 
-class Inlet:
-    """A pipeline's input topic, as those who write to it see it."""
+class InputProducer:
+    """Writes messages to a pipeline's input topic, each to the partition of its key."""
 
     def __init__(self, plan: Plan, kafka: Kafka, journal: CrashJournal | None = None) -> None:
         self._plan = plan
@@ -41,7 +41,7 @@ class Inlet:
 
     async def write(self, arrivals: Sequence[Arrival]) -> None:
         """Return once Kafka has confirmed every message, waiting through an outage until then."""
-        await self._write(arrivals, self._patiently)
+        await self._write(arrivals, self._until_confirmed)
         self._waiting = False
         self._bridged.inc(len(arrivals))
 
@@ -49,12 +49,12 @@ class Inlet:
         """Like `write`, but raises `DependencyDown` rather than wait."""
         await self._write(arrivals, lambda write: write())
 
-    async def _write(self, arrivals: Sequence[Arrival], manner: _Manner) -> None:
+    async def _write(self, arrivals: Sequence[Arrival], writer: _Writer) -> None:
         pipeline, count = self._plan.pipeline, self._plan.settings.kafka.partitions
         partitions: defaultdict[int, list[Outgoing]] = defaultdict(list)
         for envelope, body in arrivals:
             if len(body) > MAX_BODY:
-                kept = await manner(
+                kept = await writer(
                     partial(overflow.keep, self._kafka, self._topics.overflow, body)
                 )
                 envelope, body = msgspec.structs.replace(envelope, overflow=kept), body[:_PREVIEW]
@@ -62,28 +62,28 @@ class Inlet:
             if len(envelope.transport_id) > MAX_NAME or len(envelope.subject) > MAX_NAME:
                 envelope.transport_id = envelope.transport_id[:MAX_NAME]
                 envelope.subject = envelope.subject[:MAX_NAME]
-            # Finding the key runs the pipeline's code. A body that is fatal there goes on unread.
+            # Finding the key runs the pipeline's code. A body that has crashed the worker there
+            # twice is keyed by its origin instead.
             safe = self._journal.begin_keying(body)
             key = partition_key(pipeline, envelope, body) if safe else envelope.origin.encode()
             self._journal.end_keying()
             partitions[partition_for(key, count)].append((key, body, envelope.as_headers()))
         writes = [
-            manner(partial(self._kafka.write, self._topics.input, *part))
+            writer(partial(self._kafka.write, self._topics.input, *part))
             for part in partitions.items()
         ]
         for result in await asyncio.gather(*writes, return_exceptions=True):
             if isinstance(result, BaseException):
                 raise result
 
-    async def _patiently(self, write: Callable[[], Awaitable[Any]]) -> Any:
-        while True:
-            try:
-                return await write()
-            except DependencyDown as down:
-                if not self._waiting:
-                    log.warning("The %s bridge is waiting: %s", self._plan.name, down)
-                self._waiting = True
-                await asyncio.sleep(1)
+    async def _until_confirmed(self, write: Callable[[], Awaitable[Any]]) -> Any:
+        return await until_confirmed(write, self._wait)
+
+    async def _wait(self, down: DependencyDown) -> None:
+        if not self._waiting:
+            log.warning("The %s bridge is waiting: %s", self._plan.name, down)
+        self._waiting = True
+        await asyncio.sleep(1)
 
 
 def partition_for(key: bytes, count: int) -> int:
@@ -97,8 +97,8 @@ class Bridge(Dependency):
     exclusive = True
     """One worker at a time runs it, so that the source's order is kept."""
 
-    async def run(self, inlet: Inlet, stop: asyncio.Event) -> None:
-        """Copy messages, and acknowledge each only after `Inlet.write` has returned.
+    async def run(self, producer: InputProducer, stop: asyncio.Event) -> None:
+        """Copy messages, and acknowledge each only after `InputProducer.write` has returned.
 
         Outlasts any outage. Once ``stop`` is set it finishes what it has taken and returns; it is
         cancelled if that takes too long. It may be run again afterwards.

@@ -17,11 +17,11 @@ from aiormq.abc import AbstractChannel
 from aiormq.exceptions import ChannelClosed, ChannelNotFoundEntity, DeliveryError, PublishError
 
 from streamapp import metrics
-from streamapp.bridges.base import Arrival, Bridge, Inlet
+from streamapp.bridges.base import Arrival, Bridge, InputProducer
 from streamapp.connections.rabbitmq.link import NAME, Broker, Link, ignore
 from streamapp.connections.rabbitmq.properties import read_properties
 from streamapp.connections.rabbitmq.topology import Topology
-from streamapp.connections.rabbitmq.wire import Delivery
+from streamapp.connections.rabbitmq.wire import RawDelivery
 from streamapp.dependency import Finding
 from streamapp.errors import DependencyDown, SetupError, StreamappError
 from streamapp.records import VERSION, Envelope
@@ -36,6 +36,8 @@ _SEND_TIMEOUT = 30.0
 
 
 class RabbitMqBridge(Bridge):
+    """Consumes a queue, and acknowledges each delivery once Kafka has it."""
+
     name = NAME
 
     def __init__(self, plan: Plan) -> None:
@@ -52,12 +54,12 @@ class RabbitMqBridge(Bridge):
         self._errors = metrics.BRIDGE_ERRORS.labels(plan.name)
         self._pending = metrics.SOURCE_PENDING.labels(plan.name)
 
-    async def run(self, inlet: Inlet, stop: asyncio.Event) -> None:
+    async def run(self, producer: InputProducer, stop: asyncio.Event) -> None:
         self._running = True
         try:
             while not stop.is_set():
                 try:
-                    await self._consume(inlet, stop)
+                    await self._consume(producer, stop)
                 except (StreamappError, ChannelClosed) as error:
                     self._fail(
                         error.reason if isinstance(error, DependencyDown) else explain(error)
@@ -114,7 +116,7 @@ class RabbitMqBridge(Bridge):
         reason = "a queue is full or down" if isinstance(error, DeliveryError) else explain(error)
         return StreamappError(f"RabbitMQ refused a message, and may have taken others: {reason}")
 
-    async def _consume(self, inlet: Inlet, stop: asyncio.Event) -> None:
+    async def _consume(self, producer: InputProducer, stop: asyncio.Event) -> None:
         """One consumer's life: until it is lost, or told to stop and through with what it has."""
         async with self._broker.connected() as link:
             try:
@@ -132,7 +134,7 @@ class RabbitMqBridge(Bridge):
             try:
                 while not wire.lost.done():
                     if deliveries := wire.take():
-                        await inlet.write(self._arrivals(deliveries, token))
+                        await producer.write(self._arrivals(deliveries, token))
                         await _acknowledge(link, channel, deliveries[-1].tag)
                     elif watcher.done():
                         # Any reply shows that the broker has dealt with the acknowledgements.
@@ -168,7 +170,7 @@ class RabbitMqBridge(Bridge):
             self._fail(link.wire.lost.result())
         link.wire.changed.set()
 
-    def _arrivals(self, deliveries: Sequence[Delivery], token: str) -> list[Arrival]:
+    def _arrivals(self, deliveries: Sequence[RawDelivery], token: str) -> list[Arrival]:
         now, queue = time.time(), self._topology.queue
         arrivals: list[Arrival] = []
         for tag, exchange, routing_key, properties, body in deliveries:

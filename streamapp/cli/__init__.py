@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from streamapp import shipped
 from streamapp.cli.options import config_option
 from streamapp.errors import StreamappError
 from streamapp.redaction import explain, printable
@@ -19,7 +20,7 @@ COMMANDS = {
     "check": ("streamapp.cli.provision", "Verify servers and resources, and change nothing."),
     "worker": ("streamapp.cli.worker", "Run a worker: faust -A streamapp.app worker."),
     "send": ("streamapp.cli.send", "Publish a file's messages to a pipeline's source."),
-    "parse": ("agents.telegrams.commands", "Print each telegram in a file as JSON."),
+    **shipped.COMMANDS,
     "status": ("streamapp.cli.status", "Show lag, waiting retries and dead letters."),
     "dlq": ("streamapp.cli.dlq", "Inspect, redrive and discard dead letters."),
     "trace": ("streamapp.cli.trace", "Tell what has become of one message."),

@@ -10,12 +10,12 @@ from pydantic import TypeAdapter
 
 from streamapp.cli.options import config_option, json_option
 from streamapp.cli.shared import load_settings, login, print_json, run
-from streamapp.connections import pausing
-from streamapp.connections.control import Control
+from streamapp.cluster.pause import Answers, pause_workers
 from streamapp.connections.kafka import Kafka
-from streamapp.connections.layout import TopicLayout
+from streamapp.connections.kafka.control import ControlTopic
+from streamapp.connections.kafka.layout import TopicLayout
 from streamapp.errors import StreamappError
-from streamapp.records import Pause, WorkerReport, as_text
+from streamapp.records import Pause, WorkerReport, as_text, pause_key
 from streamapp.redaction import printable
 from streamapp.settings.bounds import in_words
 from streamapp.settings.plans import load_plan
@@ -48,9 +48,9 @@ def pause(pipeline: str, reason: str, timeout: str, as_json: bool) -> None:
     settings = load_settings()
     plan = load_plan(settings, pipeline)
 
-    async def work(kafka: Kafka) -> pausing.Answers:
+    async def work(kafka: Kafka) -> Answers:
         await TopicLayout(plan, kafka).require()
-        return await pausing.pause(kafka, pipeline, order, seconds)
+        return await pause_workers(kafka, pipeline, order, seconds)
 
     answers = run(settings, work)
     if as_json:
@@ -91,11 +91,9 @@ def resume(pipeline: str, reason: str, as_json: bool) -> None:
 
     async def work(kafka: Kafka) -> Pause | None:
         await TopicLayout(plan, kafka).require()
-        control, key = Control(kafka), pausing.key_of(pipeline)
-        last = (await control.read()).read(key, Pause)
-        if not (last and last.paused):
-            return None
-        await control.write(key, order)
+        control = ControlTopic(kafka)
+        if last := (await control.read()).pause_of(pipeline):
+            await control.write(pause_key(pipeline), order)
         return last
 
     ended = run(settings, work)

@@ -18,10 +18,10 @@ from streamapp.cli.shared import load_settings, print_json, run
 from streamapp.connections.kafka import Kafka
 from streamapp.errors import StreamappError
 from streamapp.redaction import explain, printable
-from streamapp.replay import Bound, Replay, Report
+from streamapp.replay import Bound, Replay, ReplayReport
 from streamapp.settings.bounds import in_words
 from streamapp.settings.plans import Plan, load_plan
-from tables.processed import ProcessedTable
+from tables.changelog import ProcessedTable
 
 _AGAIN = "The replay is not complete. It is safe to run the same command again"
 
@@ -100,7 +100,9 @@ async def _run(job: Replay, plan: Plan, kafka: Kafka) -> None:
             await asyncio.wait([progress])
             _warn(warnings[told:])
     finally:
-        await asyncio.gather(*(it.close() for it in plan.pipeline.needs), return_exceptions=True)
+        await asyncio.gather(
+            *(need.close() for need in plan.pipeline.needs), return_exceptions=True
+        )
 
 
 @contextlib.asynccontextmanager
@@ -129,11 +131,11 @@ async def _show_progress(job: Replay) -> None:
         click.echo(erase, err=True, nl=False)
 
 
-def _heading(report: Report) -> str:
+def _heading(report: ReplayReport) -> str:
     times = f" from {in_words(report.since)}" if report.since else ""
     times += f" to {in_words(report.until)}" if report.until else ""
     spans = "; ".join(
-        f"partition {it.partition}, offsets {it.first}-{it.last}" for it in report.spans
+        f"partition {span.partition}, offsets {span.first}-{span.last}" for span in report.spans
     )
     verb = "Dry run of" if report.dry_run else "Replaying"
     return f"{verb} {report.pipeline}{times}: {spans or 'nothing arrived in this range'}"
@@ -144,9 +146,13 @@ def _warn(warnings: list[str]) -> None:
         click.secho(f"Warning: {printable(warning)}", err=True, fg="yellow")
 
 
-def _print_counts(report: Report, republish: bool) -> None:
-    for it in report.offenders:
-        click.echo(printable(f"Cannot {it.step} {it.message} ({it.origin}): {it.error}"))
+def _print_counts(report: ReplayReport, republish: bool) -> None:
+    for offender in report.offenders:
+        click.echo(
+            printable(
+                f"Cannot {offender.step} {offender.message} ({offender.origin}): {offender.error}"
+            )
+        )
     earlier = f", {report.from_before:,} of them received before the range and done within it"
     done = (
         [(report.would_check, "done before: would be restored where missing")]

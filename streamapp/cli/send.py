@@ -12,12 +12,12 @@ from typing import BinaryIO
 import click
 import msgspec
 
-from streamapp.bridges.base import Inlet
+from streamapp.bridges.base import InputProducer
 from streamapp.bridges.sources import bridge_for
 from streamapp.cli.options import config_option, json_option
 from streamapp.cli.shared import load_settings, print_json, run
 from streamapp.connections.kafka import Kafka
-from streamapp.connections.layout import TopicLayout
+from streamapp.connections.kafka.layout import TopicLayout
 from streamapp.errors import StreamappError
 from streamapp.records import VERSION, Envelope
 from streamapp.redaction import printable
@@ -42,8 +42,8 @@ _CHUNK_BYTES = 4 * 2**20
 def send(pipeline: str, file: BinaryIO, raw: bool, as_json: bool) -> None:
     """Publish the messages in FILE to the source of PIPELINE. `-` is standard input.
 
-    For telegrams, FILE is a saved log. For other pipelines it is JSON: one value, a list of them,
-    or one on each line.
+    FILE is JSON: one value, a list of them, or one on each line. A pipeline with a `read_file`
+    takes its own format instead, such as a saved log.
     """
     settings = load_settings()
     plan = load_plan(settings, pipeline)
@@ -93,8 +93,10 @@ def _take(bodies: Iterator[bytes]) -> list[bytes]:
 
 
 async def _write(plan: Plan, kafka: Kafka, bodies: Sequence[bytes]) -> None:
-    arrivals = [(Envelope(VERSION, f"sent:{uuid.uuid4().hex}", time.time()), it) for it in bodies]
-    await Inlet(plan, kafka).write_once(arrivals)
+    arrivals = [
+        (Envelope(VERSION, f"sent:{uuid.uuid4().hex}", time.time()), body) for body in bodies
+    ]
+    await InputProducer(plan, kafka).write_once(arrivals)
 
 
 def json_bodies(file: BinaryIO) -> Iterator[bytes]:
@@ -124,7 +126,9 @@ def _documents(text: str) -> list[bytes]:
             if text.startswith(("[", "{\n"), start):
                 raise StreamappError(f"the file is not valid JSON: {error}") from None
             # A broken line among lines.
-            return bodies + [_line(it.strip()) for it in text[start:].split("\n") if it.strip()]
+            return bodies + [
+                _line(line.strip()) for line in text[start:].split("\n") if line.strip()
+            ]
     return bodies
 
 

@@ -7,12 +7,12 @@ import msgspec
 
 from streamapp.cli.options import config_option, json_option
 from streamapp.cli.shared import load_settings, print_json, print_table, run
+from streamapp.cluster.lag import PipelineLag, read_lags
 from streamapp.connections.kafka import Kafka
 from streamapp.deadletters import Counts, DeadLetters
 from streamapp.errors import StreamappError
 from streamapp.redaction import explain, printable
 from streamapp.settings.model import Settings
-from streamapp.status import Backlog, backlogs
 
 _INDEX_SECONDS = 8.0
 
@@ -24,27 +24,29 @@ def status(as_json: bool) -> None:
     """Show each pipeline's lag, waiting retries and dead letters. Needs no worker."""
     settings = load_settings()
 
-    async def look(kafka: Kafka) -> list[tuple[Backlog, Counts | None]]:
-        found = await backlogs(kafka, list(settings.pipelines))
+    async def look(kafka: Kafka) -> list[tuple[PipelineLag, Counts | None]]:
+        found = await read_lags(kafka, list(settings.pipelines))
         counts = await _dead_letters(settings, kafka)
         return [(backlog, counts.get(backlog.pipeline)) for backlog in found]
 
     found = run(settings, look)
     if as_json:
-        return print_json([msgspec.to_builtins(it) | {"dead_letters": dead} for it, dead in found])
+        return print_json(
+            [msgspec.to_builtins(lag) | {"dead_letters": dead} for lag, dead in found]
+        )
     print_table(
         ("Pipeline", "Received", "Lag", "Retries waiting", "Dead letters", "Redriving", "State"),
         [
             (
-                it.pipeline,
-                it.received,
-                it.lag,
-                it.retries_waiting,
+                lag.pipeline,
+                lag.received,
+                lag.lag,
+                lag.retries_waiting,
                 dead.open if dead else "?",
                 dead.redriving if dead else "?",
-                f"paused by {it.pause.by}" if it.pause else "",
+                f"paused by {lag.pause.by}" if lag.pause else "",
             )
-            for it, dead in found
+            for lag, dead in found
         ],
     )
     if any(dead and dead.open for _, dead in found):

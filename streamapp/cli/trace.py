@@ -39,7 +39,7 @@ def trace(
 ) -> None:
     """Tell what has become of one message.
 
-    ID is a message id or alarm id (the first part of a pipeline's identity), a transport id, an
+    ID is a message's id (the first part of its identity), a transport id, an
     origin or a dead letter's id. A time is written as 2026-04-02T10:15Z (UTC if it names no
     zone), as an age such as 2h or 7d, or as start.
     """
@@ -73,7 +73,7 @@ def trace(
         click.echo(f"Searched {searched}.{more}")
 
 
-def _print(story: tracing.Story) -> None:
+def _print(story: tracing.Timeline) -> None:
     words, colour = _STATES[story.state]
     name = printable(f"{story.pipeline} {' '.join(story.identity) or story.origin}")
     click.echo(f"{click.style(name, bold=True)}: {click.style(words, fg=colour)}")
@@ -84,7 +84,8 @@ def _print(story: tracing.Story) -> None:
     }
     lines = [f"{label:12}  {text}" for label, text in facts.items() if text]
     lines += [
-        f"{in_words(it.at)}  {it.kind.replace('_', ' '):11}  {it.text}" for it in story.events
+        f"{in_words(event.at)}  {event.kind.replace('_', ' '):11}  {event.text}"
+        for event in story.events
     ]
     if story.effect_error:
         lines.append(f"{'result':12}  unknown: {story.effect_error}")

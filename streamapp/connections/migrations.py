@@ -78,7 +78,7 @@ class Migration(NamedTuple):
     sql: str
 
 
-class _Progress(NamedTuple):
+class _Applied(NamedTuple):
     versions: list[int]
     """Those applied. A later release may have added some that this one lacks."""
     tables: list[str]
@@ -88,6 +88,8 @@ class _Progress(NamedTuple):
 
 
 class Schema:
+    """One owner's migrations: compares them with a database, and applies them."""
+
     def __init__(self, folder: Path, pipeline: str, dependency: str) -> None:
         self._migrations = _read(folder)
         self._owner = (pipeline, dependency)
@@ -164,15 +166,19 @@ class Schema:
             await connection.execute(_RECORD, *self._owner, version, file, self._tables)
         return bool(due)
 
-    async def _progress(self, connection: asyncpg.Connection) -> _Progress:
+    async def _progress(self, connection: asyncpg.Connection) -> _Applied:
         if await connection.fetchval(_HAS_RECORD) and (
             latest := await connection.fetchrow(_LATEST, *self._owner)
         ):
-            return _Progress(*latest)
-        return _Progress([], [], [], [])
+            return _Applied(*latest)
+        return _Applied([], [], [], [])
 
-    def _pending(self, progress: _Progress) -> list[Migration]:
-        return [it for it in self._migrations if it.version not in progress.versions]
+    def _pending(self, progress: _Applied) -> list[Migration]:
+        return [
+            migration
+            for migration in self._migrations
+            if migration.version not in progress.versions
+        ]
 
     async def _command(
         self, connection: asyncpg.Connection, due: list[Migration], *, afresh: bool = False

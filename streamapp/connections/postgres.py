@@ -283,15 +283,14 @@ class Postgres(Dependency):
         metrics.DATABASE_SECONDS.labels(*self._labels)
         for state in self._connections():
             gauge = metrics.DATABASE_CONNECTIONS.labels(*self._labels, state)
-            gauge.set_function(partial(_count_connections, self._labels, state))
+            gauge.set_function(partial(self._count_connections, state))
+
+    def _count_connections(self, state: str) -> int:
+        """Pools can share their labels, as the dead-letter indexes' do."""
+        return sum(pool._connections()[state] for pool in _pools if pool._labels == self._labels)
 
     def _connections(self) -> dict[str, int]:
         return {"in_use": self._in_use, "idle": len(self._idle), "max": self._options.max_conns}
-
-
-def _count_connections(labels: tuple[str, str], state: str) -> int:
-    """Pools can share their labels, as the dead-letter indexes' do."""
-    return sum(pool._connections()[state] for pool in _pools if pool._labels == labels)
 
 
 def _route(url: str) -> tuple[str, Any]:

@@ -7,6 +7,7 @@ from pathlib import Path
 import asyncpg
 
 from streamapp.connections.postgres import Postgres
+from streamapp.dependency import ensure
 from streamapp.errors import DependencyDown, SetupError
 from streamapp.redaction import explain
 from streamapp.settings.model import Settings
@@ -16,6 +17,8 @@ INDEX_OWNER = "dead letters"
 
 
 class IndexDatabase(Postgres):
+    """The pool and the schema of the dead-letter index."""
+
     def __init__(self, settings: Settings) -> None:
         if settings.postgres is None:
             raise SetupError(
@@ -27,11 +30,7 @@ class IndexDatabase(Postgres):
 
     async def prepare(self) -> None:
         """Create the tables, if they are missing."""
-        for finding in await self.survey():
-            if finding.create:
-                await finding.create()
-            elif finding.state == "wrong":
-                raise SetupError(f"{finding.resource}: {finding.detail}")
+        await ensure(self.name, self.survey)
 
     @asynccontextmanager
     async def connection(self) -> AsyncIterator[asyncpg.Connection]:

@@ -1,4 +1,4 @@
-"""Keeps one topic's fold in PostgreSQL, with its offset in the same transaction.
+"""Keeps the state of one topic's entries in PostgreSQL, with its offset in the same transaction.
 
 So any process may catch the index up, and it refills by itself after a restore or a drop.
 """
@@ -12,15 +12,14 @@ from hashlib import blake2b
 from typing import Any, NamedTuple, cast
 
 import asyncpg
-from aiokafka import AIOKafkaConsumer, TopicPartition
 
-from streamapp.connections.kafka import TIMEOUT
-from streamapp.connections.topics import read
+from streamapp.connections.kafka import TIMEOUT, Consumer, TopicPartition
+from streamapp.connections.kafka.ranges import read
 from streamapp.deadletters import causes
 from streamapp.deadletters.database import IndexDatabase
-from streamapp.deadletters.fold import PRUNED, Fold, Reopened, State, ids_in
 from streamapp.deadletters.model import SETTLED
 from streamapp.deadletters.parsing import parse
+from streamapp.deadletters.state import PRUNED, EntryState, Reopened, StateChanges, ids_in
 from streamapp.records import MAX_ERROR, MAX_KEY, Action, DeadLetter, Record, Topics
 from streamapp.redaction import printable
 
@@ -81,6 +80,8 @@ class _Moved(Exception):
 
 
 class Index:
+    """One dead-letter topic's entries, as rows that can be searched."""
+
     def __init__(self, database: IndexDatabase, topics: Topics) -> None:
         self.pipeline = topics.pipeline
         self.partition = TopicPartition(topics.dead_letters, 0)
@@ -95,14 +96,14 @@ class Index:
             )
         return Place(*row)
 
-    async def end(self, consumer: AIOKafkaConsumer) -> int:
+    async def end(self, consumer: Consumer) -> int:
         async with asyncio.timeout(TIMEOUT):
             return int((await consumer.end_offsets([self.partition]))[self.partition])
 
     async def catch_up(
-        self, consumer: AIOKafkaConsumer, progress: Callable[[int], None] | None = None
+        self, consumer: Consumer, progress: Callable[[int], None] | None = None
     ) -> None:
-        """Fold all that the topic holds now. ``progress`` hears how many records remain."""
+        """Index all that the topic holds now. ``progress`` hears how many records remain."""
         while True:
             place = await self.place()
             try:
@@ -140,7 +141,7 @@ class Index:
                 )
 
     async def _read_on(
-        self, consumer: AIOKafkaConsumer, place: Place, progress: Callable[[int], None] | None
+        self, consumer: Consumer, place: Place, progress: Callable[[int], None] | None
     ) -> None:
         end, folded = await self.end(consumer), 0
         async with asyncio.timeout(TIMEOUT):
@@ -181,34 +182,51 @@ class Index:
             place = await self._lock(connection)
             if place is None or place.topic != expected.topic or place.next < expected.next:
                 raise _Moved
-            parsed = [parse(self.pipeline, it) for it in batch if it.offset >= place.next]
+            parsed = [
+                parse(self.pipeline, parsed) for parsed in batch if parsed.offset >= place.next
+            ]
             if not parsed:  # another process was quicker
                 return place
             rows = await connection.fetch(_STATES, place.topic, list(set(ids_in(parsed))))
-            fold = Fold({id: State(*state) for id, *state in rows}, parsed)
-            await self._save(connection, place.topic, fold)
+            changes = StateChanges({id: EntryState(*state) for id, *state in rows}, parsed)
+            await self._save(connection, place.topic, changes)
             place = Place(place.topic, batch[-1].offset + 1, _mark(batch[-1]))
             await connection.execute(
                 "UPDATE streamapp.dlq_topics SET next = $2, last_mark = $3 WHERE topic = $1", *place
             )
             return place
 
-    async def _save(self, connection: asyncpg.Connection, topic: int, fold: Fold) -> None:
-        entries = [self._row(topic, it, fold.states[id]) for id, it in fold.new.items()]
+    async def _save(
+        self, connection: asyncpg.Connection, topic: int, changes: StateChanges
+    ) -> None:
+        entries = [
+            self._row(topic, letter, changes.states[id]) for id, letter in changes.new.items()
+        ]
         counted = [
-            (state.position, position, topic, it.request if isinstance(it, Action) else None, value)
-            for state, (position, it, value) in fold.counted
+            (
+                state.position,
+                position,
+                topic,
+                fact.request if isinstance(fact, Action) else None,
+                value,
+            )
+            for state, (position, fact, value) in changes.counted
         ]
         for table, rows in (("dlq_entries", entries), ("dlq_records", counted)):
             if rows:
                 await connection.copy_records_to_table(table, schema_name="streamapp", records=rows)
-        if changed := [fold.states[id] for id in fold.changed - fold.new.keys()]:
-            columns = ([getattr(it, name) for it in changed] for name in State.__struct_fields__)
+        if changed := [changes.states[id] for id in changes.changed - changes.new.keys()]:
+            columns = (
+                [getattr(entry_state, name) for entry_state in changed]
+                for name in EntryState.__struct_fields__
+            )
             await connection.execute(_UPDATE, topic, *columns)
-        if fold.trend:
-            await connection.execute(_TREND, topic, list(fold.trend), list(fold.trend.values()))
+        if changes.trend:
+            await connection.execute(
+                _TREND, topic, list(changes.trend), list(changes.trend.values())
+            )
 
-    def _row(self, topic: int, letter: DeadLetter, state: State) -> tuple[object, ...]:
+    def _row(self, topic: int, letter: DeadLetter, state: EntryState) -> tuple[object, ...]:
         message_id = printable((letter.identity or [letter.transport_msg_id])[0][:MAX_KEY])
         error = printable(letter.error[:MAX_ERROR])
         ids = " ".join([letter.id, letter.transport_msg_id, letter.subject, *letter.identity])

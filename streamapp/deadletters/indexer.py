@@ -1,4 +1,4 @@
-"""The duty that keeps one pipeline's index current. Nothing in delivery waits for it."""
+"""The leader task that keeps one pipeline's index current. Nothing in delivery waits for it."""
 
 import asyncio
 import logging
@@ -6,11 +6,9 @@ import time
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
-from aiokafka import AIOKafkaConsumer
-
 from streamapp import metrics
-from streamapp.connections.kafka import Kafka
-from streamapp.deadletters.office import DeadLetters
+from streamapp.connections.kafka import Consumer, Kafka
+from streamapp.deadletters.service import DeadLetters
 from streamapp.errors import StreamappError
 from streamapp.redaction import explain
 from streamapp.settings.plans import Plan
@@ -26,6 +24,8 @@ _LONGEST_RETENTION = 1000 * 365 * 86400.0
 
 
 class Indexer:
+    """Follows a dead-letter topic into the index, and finishes interrupted redrives."""
+
     def __init__(self, plan: Plan, kafka: Kafka) -> None:
         self._name = plan.name
         self._kafka = kafka
@@ -62,13 +62,13 @@ class Indexer:
                     self._waiting = False
                 await _pause(stop, _POLL)
 
-    async def _keep_up(self, consumer: AIOKafkaConsumer) -> None:
+    async def _keep_up(self, consumer: Consumer) -> None:
         if (await self._index.place()).next != await self._index.end(consumer):
             await self._index.catch_up(consumer)
         counts = await self._letters.counts(self._name)
         metrics.DEAD_LETTERS_OPEN.labels(self._name).set(counts[self._name].open)
 
-    async def _chores(self, consumer: AIOKafkaConsumer) -> None:
+    async def _chores(self, consumer: Consumer) -> None:
         now = datetime.now(UTC)
         await self._index.catch_up(consumer)
         await self._index.prune(now - self._retention)

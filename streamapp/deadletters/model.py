@@ -77,7 +77,7 @@ class Group(Struct):
     example: Entry
 
 
-class Event(Struct, omit_defaults=True):
+class HistoryEvent(Struct, omit_defaults=True):
     at: datetime
     what: Literal["failed", "redriven", "discarded", "restored", "resolved", "failed_again"]
     by: str = ""
@@ -93,11 +93,11 @@ class Detail(Struct):
     entry: Entry
     letter: DeadLetter
     """As on the topic. ``letter.repairs`` links back to the entry that this one came from."""
-    history: list[Event]
+    history: list[HistoryEvent]
     """Oldest first."""
 
 
-class Reading(Struct):
+class Preview(Struct):
     """How the pipeline would read one message of a body. No handler has run."""
 
     verdict: Literal["accepted", "filtered", "unreadable"]
@@ -107,7 +107,7 @@ class Reading(Struct):
     """What the pipeline's decoder made of it, as JSON. Empty without a decoder."""
 
 
-class Report(Struct):
+class ActionReport(Struct):
     """How far an action has come. In a dry run, how far it would come."""
 
     matched: int = 0

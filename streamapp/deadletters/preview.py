@@ -1,37 +1,24 @@
 """How a pipeline would read a body now. No handler runs."""
 
-from dataclasses import dataclass
-
 import msgspec
 
-from streamapp.deadletters.model import Reading
-from streamapp.delivery.reading import Item, read_records
+from streamapp.deadletters.model import Preview
+from streamapp.delivery.decode import Item, read_records
 from streamapp.pipeline import Pipeline
-from streamapp.records import DeadLetter, Headers, as_text
+from streamapp.records import DeadLetter, LocalRecord, as_text
 from streamapp.redaction import explain
 
 
-@dataclass
-class _Record:
-    value: bytes | None
-    headers: Headers
-    key: bytes | None = None
-    topic: str = ""
-    partition: int = 0
-    offset: int = 0
-    timestamp: int = 0
-
-
-def preview(pipeline: Pipeline, letter: DeadLetter, body: bytes) -> list[Reading]:
-    record = _Record(body, letter.redriven().as_headers())
+def preview(pipeline: Pipeline, letter: DeadLetter, body: bytes) -> list[Preview]:
+    record = LocalRecord(None, body, letter.redriven().as_headers())
     return [_reading(item) for item in read_records(pipeline, [record])]
 
 
-def _reading(item: Item) -> Reading:
+def _reading(item: Item) -> Preview:
     if item.error:
-        return Reading("unreadable", [], explain(item.error), "")
+        return Preview("unreadable", [], explain(item.error), "")
     identity = [as_text(part) for part in item.message.identity]
-    return Reading(
+    return Preview(
         "filtered" if item.status else "accepted", identity, "", _json(item.message.value)
     )
 

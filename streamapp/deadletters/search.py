@@ -18,9 +18,9 @@ from streamapp.deadletters.model import (
     Counts,
     Detail,
     Entry,
-    Event,
     Filter,
     Group,
+    HistoryEvent,
     Page,
     Point,
 )
@@ -57,7 +57,7 @@ FROM streamapp.dlq_trend WHERE topic = $1 GROUP BY 1
 """
 
 
-class Row(NamedTuple):
+class Selected(NamedTuple):
     """An entry, with what acting on it takes."""
 
     position: int
@@ -140,7 +140,7 @@ class Search:
         where.add("unsent AND changed_at < {}", before)
         return await self._select(where)
 
-    async def rows(self, topic: int, positions: Sequence[int]) -> list[Row]:
+    async def rows(self, topic: int, positions: Sequence[int]) -> list[Selected]:
         rows = await self._database.fetch(
             f"SELECT {_COLUMNS} FROM streamapp.dlq_entries "
             "WHERE topic = $1 AND position = ANY($2) ORDER BY position",
@@ -148,12 +148,12 @@ class Search:
             positions,
         )
         return [
-            Row(it["position"], self._entry(it), it["actions"], it["unsent"])
-            for it in rows
-            if it["status"] in STATUSES
+            Selected(found["position"], self._entry(found), found["actions"], found["unsent"])
+            for found in rows
+            if found["status"] in STATUSES
         ]
 
-    async def records(self, topic: int, rows: Sequence[Row]) -> dict[int, list[bytes]]:
+    async def records(self, topic: int, rows: Sequence[Selected]) -> dict[int, list[bytes]]:
         """For each entry's position: its own record, then the others that counted."""
         found = defaultdict(list)
         for entry, value in await self._database.fetch(
@@ -165,7 +165,7 @@ class Search:
             found[entry].append(value)
         return dict(found)
 
-    async def won(self, topic: int, rows: Sequence[Row], request: str) -> set[int]:
+    async def won(self, topic: int, rows: Sequence[Selected], request: str) -> set[int]:
         """The positions of the entries on which this request's action counted."""
         found = await self._database.fetch(
             "SELECT entry FROM streamapp.dlq_records "
@@ -176,7 +176,7 @@ class Search:
         )
         return {row[0] for row in found}
 
-    async def details(self, topic: int, rows: Sequence[Row]) -> list[Detail]:
+    async def details(self, topic: int, rows: Sequence[Selected]) -> list[Detail]:
         records, sequels = await self.records(topic, rows), defaultdict(list)
         for repairs, id, at, error in await self._database.fetch(
             "SELECT repairs, id, at, error FROM streamapp.dlq_entries "
@@ -184,7 +184,7 @@ class Search:
             topic,
             [row.entry.id for row in rows if row.entry.status == "failed_again"],
         ):
-            sequels[repairs].append(Event(at, "failed_again", note=error, link=id))
+            sequels[repairs].append(HistoryEvent(at, "failed_again", note=error, link=id))
         return [
             Detail(row.entry, decode_letter(own[0]), [*_history(own), *sequels[row.entry.id]])
             for row in rows
@@ -218,7 +218,7 @@ class Selection:
             yield struct.unpack_from(f">{min(size, len(self) - start)}q", self._packed, start * 8)
 
 
-def by_size(rows: Sequence[Row]) -> Iterator[list[Row]]:
+def by_size(rows: Sequence[Selected]) -> Iterator[list[Selected]]:
     """Runs of rows whose bodies fit in memory together."""
     run, size = [], 0
     for row in rows:
@@ -242,7 +242,7 @@ class _Where:
             ("kind", [filter.kind] if filter.kind else []),
         ):
             if given:
-                self._one_of(column, [printable(it) for it in given])
+                self._one_of(column, [printable(part) for part in given])
         if filter.since:
             self.add("at >= {}", filter.since)
         if filter.until:
@@ -271,21 +271,21 @@ def _statuses(filter: Filter) -> Sequence[str]:
     return [filter.status] if filter.status and not filter.ids else STATUSES
 
 
-def _history(values: Sequence[bytes]) -> Iterator[Event]:
+def _history(values: Sequence[bytes]) -> Iterator[HistoryEvent]:
     endings = set()
     for value in values:
         match decode(value):
             case DeadLetter() as letter:
-                yield Event(letter.received_at, "failed", note=letter.error)
+                yield HistoryEvent(letter.received_at, "failed", note=letter.error)
             case Action() as it:
-                yield Event(
+                yield HistoryEvent(
                     it.at, _PAST_TENSE[it.action], it.by, it.reason, it.force, bool(it.body)
                 )
             case Resolution() as it:
                 note = f"{it.outcome}: {it.result}" if it.result else it.outcome
                 if note not in endings:  # a crash can repeat a resolution
                     endings.add(note)
-                    yield Event(it.at, "resolved", note=note)
+                    yield HistoryEvent(it.at, "resolved", note=note)
 
 
 def _cursor(row: asyncpg.Record) -> str:

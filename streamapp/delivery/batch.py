@@ -9,19 +9,19 @@ from functools import partial
 from typing import TypeVar
 
 from streamapp import metrics
-from streamapp.delivery import failures
-from streamapp.delivery.calls import Caller
+from streamapp.delivery.breaker import CircuitBreaker
 from streamapp.delivery.crashes import GUILTY, CrashJournal
-from streamapp.delivery.gate import Gate
-from streamapp.delivery.lease import Lease, Released
-from streamapp.delivery.ports import Outbox, Table
-from streamapp.delivery.reading import Item, read_records, refuse
+from streamapp.delivery.dead_letter import dead_letter
+from streamapp.delivery.decode import Item, read_records, refuse
+from streamapp.delivery.dedup import deduplicate, markers_for
+from streamapp.delivery.handler import HandlerRun
+from streamapp.delivery.limits import CallLimiter
+from streamapp.delivery.ports import Producer, Table, until_confirmed
+from streamapp.delivery.rebalance import RevocationScope, Revoked
 from streamapp.delivery.reporting import report
-from streamapp.delivery.running import Run
-from streamapp.delivery.triage import triage
-from streamapp.delivery.waiting import sort_by_due
+from streamapp.delivery.retry import retry_record, sort_by_due
 from streamapp.errors import DependencyDown, PermanentError, StreamappError
-from streamapp.records import DeadLetter, Outgoing, Record, Resolution, encode, progress_key
+from streamapp.records import DeadLetter, Outgoing, Record, Resolution, encode
 from streamapp.redaction import explain
 from streamapp.settings.plans import Plan
 
@@ -31,70 +31,79 @@ _OUTAGE_PAUSE = 1.0
 
 
 class Delivery:
-    """One pipeline's delivery, in one worker."""
+    """Takes one pipeline's records through the numbered steps to a durable outcome."""
 
-    def __init__(self, plan: Plan, outbox: Outbox, gate: Gate, journal: CrashJournal) -> None:
-        self.caller = Caller(plan, gate.sleep)
+    def __init__(
+        self, plan: Plan, producer: Producer, breaker: CircuitBreaker, journal: CrashJournal
+    ) -> None:
+        self.limiter = CallLimiter(plan, breaker.sleep)
         self.finished = 0
         """Deliveries that have reached an outcome."""
         self._plan = plan
         self._topics = plan.topics
         self._schedule = plan.schedule
-        self._outbox = outbox
-        self._gate = gate
+        self._producer = producer
+        self._breaker = breaker
         self._journal = journal
         self._turns: defaultdict[int, asyncio.Lock] = defaultdict(asyncio.Lock)
 
-    async def deliver(self, records: Sequence[Record], table: Table, lease: Lease) -> None:
-        """Return once the records may be acknowledged (step 6), or raise `Released`."""
-        async with lease.waiting():
-            await self._gate.until_rested()
+    async def deliver(
+        self, records: Sequence[Record], table: Table, scope: RevocationScope
+    ) -> None:
+        """Return once the records may be acknowledged (step 6), or raise `Revoked`."""
+        async with scope.waiting():
+            await self._breaker.back_off()
         for group in self._journal.groups(records):
             try:
-                await self._deliver(group, table, lease)
-            except (Released, StreamappError):
+                await self._deliver(group, table, scope)
+            except (Revoked, StreamappError):
                 raise
-            except Exception:  # it stops the worker, and would again
+            except Exception:  # an engine bug: count it as a crash, so that it cannot loop
                 self._journal.blame(group)
                 raise
             self._journal.clear(group[-1])
 
-    async def deliver_retries(self, records: Sequence[Record], table: Table, lease: Lease) -> None:
+    async def deliver_retries(
+        self, records: Sequence[Record], table: Table, scope: RevocationScope
+    ) -> None:
         """Like `deliver`, but a record that is not due yet moves to the end of a retry topic."""
         due, later = sort_by_due(records, self._schedule)
         for step, outgoing in later.items():
             move = partial(
-                self._outbox.write, self._topics.retries[step], table.partition, outgoing
+                self._producer.write, self._topics.retries[step], table.partition, outgoing
             )
-            async with lease.working():
+            async with scope.working():
                 await self._confirmed(move)
         if due:
-            await self.deliver(due, table, lease)
+            await self.deliver(due, table, scope)
 
-    async def _deliver(self, records: Sequence[Record], table: Table, lease: Lease) -> None:
+    async def _deliver(
+        self, records: Sequence[Record], table: Table, scope: RevocationScope
+    ) -> None:
         # 1. Decode once, filter, and work out each message's identity.
-        async with lease.working(), self._journal.watching(records):
+        async with scope.working(), self._journal.watching(records):
             items = self._read(records)
 
-        # One round is usual. An outage, a twin or a slow handler leaves items for another.
-        run = Run(self._plan, self.caller, self._gate, lease)
+        # Steps 2 to 5 are a round, and one is usually enough. Items are left for the next if a
+        # dependency is down, if they repeat an item of this batch, or if the round's time is up.
+        run = HandlerRun(self._plan, self.limiter, self._breaker, scope)
         while items:
-            async with lease.waiting():
-                await self._gate.until_resumed()
-            async with lease.working(), self._gate.round(), self._turns[table.partition]:
-                # 2. Set aside what is already settled.
-                work = triage(items, table)
-                # 3. Run the handler, and find the offenders.
+            async with scope.waiting():
+                await self._breaker.until_resumed()
+            async with scope.working(), self._breaker.round(), self._turns[table.partition]:
+                # 2. Deduplicate: set aside what the table shows to be settled.
+                work = deduplicate(items, table)
+                # 3. Run the handler. A batch that fails as a whole is bisected.
                 async with self._journal.watching(records):
                     await run.round(work)
                 finished = [item for item in items if item.status]
-                # 4. Send retries and dead letters, and only then the markers that vouch for them.
+                # 4. Write retries and dead letters, before the markers that say they exist.
                 await self._send_onward(finished, table.partition)
-                # 5. The changelog first, then the local store.
-                await self._confirmed(partial(table.put, _markers(finished)))
+                # 5. Write the markers: to the changelog first, then to the local store.
+                await self._confirmed(partial(table.put, markers_for(finished)))
                 await self._report(finished)
             if items := [item for item in items if not item.status]:
-                async with lease.waiting():
+                async with scope.waiting():
                     await self._wait_out(run.outage)
 
     def _read(self, records: Sequence[Record]) -> list[Item]:
@@ -110,9 +119,9 @@ class Delivery:
         for item in items:
             if item.status == "retry":
                 topic = self._topics.retries[self._schedule.topic_for(item.wait)]
-                retries[topic].append(failures.retry(item))
+                retries[topic].append(retry_record(item))
             elif item.status == "dead":
-                entry = partial(failures.dead_letter, item, partition, self._outbox)
+                entry = partial(dead_letter, item, partition, self._producer)
                 dead.append(await self._confirmed(entry))
             elif item.envelope.repairs and item.status in ("done", "duplicate", "filtered"):
                 resolutions.append(
@@ -124,29 +133,29 @@ class Delivery:
                     )
                 )
         for topic, outgoing in retries.items():
-            await self._confirmed(partial(self._outbox.write, topic, partition, outgoing))
+            await self._confirmed(partial(self._producer.write, topic, partition, outgoing))
         news: list[DeadLetter | Resolution] = [*dead, *resolutions]
-        if entries := [(it.id.encode(), encode(it), ()) for it in news]:
+        if entries := [(fact.id.encode(), encode(fact), ()) for fact in news]:
             await self._confirmed(partial(self._write_dead_letters, entries, len(dead)))
-            self._outbox.announce(dead)
+            self._producer.announce(dead)
 
     async def _write_dead_letters(self, entries: Sequence[Outgoing], count: int) -> None:
         try:
-            await self._outbox.write(self._topics.dead_letters, 0, entries)
+            await self._producer.write(self._topics.dead_letters, 0, entries)
         except DependencyDown:
             metrics.DEAD_LETTER_FAILURES.labels(self._plan.name).inc(count)
             raise
 
     async def _confirmed(self, write: Callable[[], Awaitable[_T]]) -> _T:
-        """Repeat until Kafka confirms. The effects are done, so there is no other way on."""
+        """Repeat until Kafka confirms. The handler has run, so the batch cannot be given back."""
         with contextlib.ExitStack() as hold:
-            while True:
-                try:
-                    return await write()
-                except DependencyDown as down:
-                    if not self._gate.hold:
-                        hold.enter_context(self._gate.holding(f"kafka: {down.reason}"))
-                    await self._gate.sleep(_OUTAGE_PAUSE)
+
+            async def wait(down: DependencyDown) -> None:
+                if not self._breaker.hold:
+                    hold.enter_context(self._breaker.holding(f"kafka: {down.reason}"))
+                await self._breaker.sleep(_OUTAGE_PAUSE)
+
+            return await until_confirmed(write, wait)
 
     async def _report(self, items: Sequence[Item]) -> None:
         self.finished += len(items)
@@ -158,21 +167,11 @@ class Delivery:
                 streak += 1
         if items:
             await report(self._plan.pipeline, items)
-        self._gate.count(streak, after_success=after_success)
+        self._breaker.count(streak, after_success=after_success)
 
     async def _wait_out(self, outage: Exception | None) -> None:
-        if outage and self._gate.is_open:  # the checks see nothing wrong, so none will call us back
-            with self._gate.holding(explain(outage)):
-                await self._gate.sleep(_OUTAGE_PAUSE)
-        await self._gate.until_open()
-
-
-def _markers(items: Sequence[Item]) -> dict[bytes, bytes]:
-    markers = {}
-    for item in items:
-        if item.marker:
-            markers[item.done_key] = item.marker
-        elif item.status in ("retry", "dead"):
-            place = failures.progress(item.envelope, dead=item.status == "dead")
-            markers[progress_key(item.envelope.origin)] = place
-    return markers
+        if outage and self._breaker.allows_calls:
+            # Every check passes, so there is no recovery to wait for: try again after a pause.
+            with self._breaker.holding(explain(outage)):
+                await self._breaker.sleep(_OUTAGE_PAUSE)
+        await self._breaker.until_healthy()

@@ -40,19 +40,21 @@ class _Journal(msgspec.Struct):
 
 
 class CrashJournal:
-    def __init__(self, path: Path | None = None) -> None:
-        """Without a path it remembers nothing."""
-        self._file = None if path is None else os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    """Remembers, across a restart, which records the pipeline's code was working on."""
+
+    def __init__(self) -> None:
+        """Until `open` it remembers nothing."""
+        self._file: int | None = None
         self._past: list[_Span] = []
         self._running: list[_Span] = []
         self._size = 0
         self._alone = asyncio.Lock()
         self._keyed: list[int] = []
         self._keying = memoryview(bytearray(8)).cast("Q")
-        if path is not None:
-            self._recall(path)
 
-    def _recall(self, path: Path) -> None:
+    def open(self, folder: Path) -> None:
+        path = folder / "in-hand.json"
+        self._file = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
         saved = path.read_bytes()
         self._size = len(saved)
         with contextlib.suppress(ValueError):

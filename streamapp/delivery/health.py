@@ -6,7 +6,7 @@ import logging
 import time
 from collections.abc import Sequence
 
-from streamapp.dependency import Dependency, Finding
+from streamapp.dependency import Dependency, ensure
 from streamapp.errors import DependencyDown, SetupError
 from streamapp.redaction import explain
 
@@ -18,30 +18,8 @@ _INTERVAL_DOWN = 1.0
 _PROVISION_TIMEOUT = 600.0  # a migration may have a large table to work through
 
 
-async def ensure(dependency: Dependency) -> list[Finding]:
-    """Create what is missing, and return the findings afterwards. `SetupError` if it cannot."""
-    for _ in range(4):  # one resource can hide another, as a stream does its consumer
-        findings = await dependency.survey()
-        missing = [finding for finding in findings if finding.state == "missing"]
-        stuck = [it for it in findings if it.state == "wrong"] or [
-            it for it in missing if not it.create
-        ]
-        if stuck:
-            raise SetupError("; ".join(f"{it.resource} is {it.state}: {it.detail}" for it in stuck))
-        if not missing:
-            return findings
-        for finding in missing:
-            if finding.create:
-                await finding.create()
-        more = f" and {len(missing) - 1} more" if len(missing) > 1 else ""
-        log.info("Created %s%s", missing[0].resource, more)
-    raise DependencyDown(
-        dependency.name, f"{missing[0].resource} was created, but is not there yet"
-    )
-
-
-class Watch:
-    """One dependency of one pipeline."""
+class HealthMonitor:
+    """Provisions one dependency of one pipeline, and then checks it every few seconds."""
 
     def __init__(self, dependency: Dependency, pipeline: str, timeout: float) -> None:
         self.dependency = dependency
@@ -60,7 +38,7 @@ class Watch:
         self._checking: asyncio.Task[None] | None = None
 
     async def run(self) -> None:
-        """Watch for ever. Raises the `SetupError` of a check or of the first provisioning."""
+        """Check for ever. Raises the `SetupError` of a check or of the first provisioning."""
         while True:
             if not self.problem or await self._provision():
                 await self.refresh()
@@ -85,7 +63,7 @@ class Watch:
         """Return whether a check is worth making."""
         try:
             async with asyncio.timeout(_PROVISION_TIMEOUT):
-                findings = await ensure(self.dependency)
+                findings = await ensure(self.dependency.name, self.dependency.survey)
         except SetupError as error:
             if not self.provisioned.is_set():
                 raise
@@ -145,9 +123,9 @@ def _reason(error: Exception) -> str:
     return explain(Exception(error.reason) if isinstance(error, DependencyDown) else error)
 
 
-def outage(watches: Sequence[Watch]) -> str | None:
+def outage(monitors: Sequence[HealthMonitor]) -> str | None:
     """The first known problem, in words."""
-    for watch in watches:
-        if watch.problem:
-            return f"{watch.dependency.name}: {watch.problem}"
+    for monitor in monitors:
+        if monitor.problem:
+            return f"{monitor.dependency.name}: {monitor.problem}"
     return None

@@ -1,9 +1,12 @@
 """What delivery needs from Kafka. `streamapp.testing` has the second implementation of each."""
 
-from collections.abc import Mapping, Sequence
-from typing import Protocol
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Protocol, TypeVar
 
+from streamapp.errors import DependencyDown
 from streamapp.records import DeadLetter, Outgoing, Overflow
+
+_T = TypeVar("_T")
 
 
 class Table(Protocol):
@@ -17,8 +20,8 @@ class Table(Protocol):
         """Write to the changelog and, once Kafka has confirmed, to the local store."""
 
 
-class Outbox(Protocol):
-    """Writes return once they are durable, or raise `DependencyDown`."""
+class Producer(Protocol):
+    """Writes retries and dead letters. A write returns once durable, or raises `DependencyDown`."""
 
     async def write(self, topic: str, partition: int, records: Sequence[Outgoing]) -> object: ...
 
@@ -27,3 +30,14 @@ class Outbox(Protocol):
 
     def announce(self, entries: Sequence[DeadLetter]) -> None:
         """Hear of dead letters that have been written."""
+
+
+async def until_confirmed(
+    write: Callable[[], Awaitable[_T]], wait: Callable[[DependencyDown], Awaitable[None]]
+) -> _T:
+    """Repeat a write until Kafka confirms it, calling ``wait`` after each failure."""
+    while True:
+        try:
+            return await write()
+        except DependencyDown as down:
+            await wait(down)

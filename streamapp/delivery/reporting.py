@@ -7,9 +7,9 @@ from collections import Counter
 from collections.abc import Sequence
 
 from streamapp import metrics
-from streamapp.delivery import failures
-from streamapp.delivery.calls import HandlerTimeout
-from streamapp.delivery.reading import Item
+from streamapp.delivery.dead_letter import kind_of
+from streamapp.delivery.decode import Item
+from streamapp.delivery.limits import HandlerTimeout
 from streamapp.errors import DependencyDown, StreamappError
 from streamapp.message import Outcome
 from streamapp.pipeline import Pipeline
@@ -37,7 +37,11 @@ async def report(pipeline: Pipeline, items: Sequence[Item]) -> None:
         try:
             async with asyncio.timeout(_OBSERVER_TIMEOUT):
                 await observe(
-                    [Outcome(it.message, it.status, it.error) for it in items if it.status]
+                    [
+                        Outcome(item.message, item.status, item.error)
+                        for item in items
+                        if item.status
+                    ]
                 )
         except Exception as error:
             log.warning("The observer failed, which changes no outcome: %s", explain(error))
@@ -54,7 +58,7 @@ def _describe(log: logging.Logger, pipeline: Pipeline, item: Item) -> None:
         log.warning("Error processing %s (retry %d): %s", label, attempt - 1, _cause(item))
         log.warning("Scheduling retry %d for %s in %.1fs", attempt, label, item.wait)
     elif item.status == "dead":
-        kind, envelope = failures.kind_of(item), item.envelope
+        kind, envelope = kind_of(item), item.envelope
         known = kind in metrics.DEAD_LETTER_KINDS
         metrics.DEAD_LETTERS.labels(pipeline.name, kind if known else "other").inc()
         spent = kind == "exhausted"
@@ -74,7 +78,7 @@ def _name(item: Item) -> str:
 
 
 def _cause(item: Item) -> str:
-    text = failures.error_text(item)
+    text = item.error_text
     return text if isinstance(item.error, StreamappError) else f"{_name(item)}: {text}"
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import uvloop
 from rich.console import Console
 
-from streamapp.demo.story import Story
+from streamapp.demo.scenes import Demo
 from streamapp.demo.tally import print_tallies
 from streamapp.errors import SetupError
 from streamapp.stack import SERVERS, Stack
@@ -27,7 +27,7 @@ def play(*, keep: bool) -> bool:
         console.print("[bold]Starting Kafka, PostgreSQL, NATS and RabbitMQ[/] on loopback")
         stack.up()
         config = write_settings(stack)
-        story = Story(stack, config, console)
+        story = Demo(stack, config, console)
         tallies = uvloop.run(story.tell())
         adds_up = print_tallies(console, tallies)
         if keep:

@@ -4,15 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import msgspec
-from aiokafka import TopicPartition
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
 from streamapp import Postgres
-from streamapp.connections.kafka import Kafka
-from streamapp.connections.topics import extents, read
-from streamapp.delivery.reading import read_records
+from streamapp.connections.kafka import Kafka, TopicPartition
+from streamapp.connections.kafka.ranges import read, watermarks
+from streamapp.delivery.decode import read_records
 from streamapp.records import DeadLetter, Record, read_done
 from streamapp.settings.plans import Plan
 
@@ -40,8 +39,10 @@ class Tally:
 async def tally(plan: Plan, sent: int, kafka: Kafka, database: Postgres) -> Tally:
     topics, partitions = plan.topics, plan.settings.kafka.partitions
     entries = await _records(kafka, topics.dead_letters, 1)
-    dead = {msgspec.json.decode(it.value or b"", type=DeadLetter).origin for it in entries}
-    markers = {it.key: it.value for it in await _records(kafka, topics.changelog, partitions)}
+    dead = {msgspec.json.decode(entry.value or b"", type=DeadLetter).origin for entry in entries}
+    markers = {
+        record.key: record.value for record in await _records(kafka, topics.changelog, partitions)
+    }
     # By origin, since a killed bridge may have written one message twice.
     duplicates, filtered = set(), set()
     for item in read_records(plan.pipeline, await _records(kafka, topics.input, partitions)):
@@ -56,7 +57,7 @@ async def tally(plan: Plan, sent: int, kafka: Kafka, database: Postgres) -> Tall
 
 async def _records(kafka: Kafka, topic: str, partitions: int) -> list[Record]:
     async with kafka.consumer() as consumer:
-        held = await extents(consumer, [TopicPartition(topic, n) for n in range(partitions)])
+        held = await watermarks(consumer, [TopicPartition(topic, n) for n in range(partitions)])
         return [record async for batch in read(consumer, held) for record in batch]
 
 
@@ -65,12 +66,19 @@ def print_tallies(console: Console, tallies: Sequence[Tally]) -> bool:
     table = Table("Pipeline", box=box.SIMPLE_HEAD)
     for heading in ("Sent", "Stored", "Duplicates", "Filtered", "Dead letters", "Lost"):
         table.add_column(heading, justify="right")
-    for it in tallies:
-        counts = (it.sent, it.stored, it.duplicates, it.filtered, it.dead_letters, it.lost)
-        table.add_row(it.pipeline, *(f"{count:,}" for count in counts))
+    for counted in tallies:
+        counts = (
+            counted.sent,
+            counted.stored,
+            counted.duplicates,
+            counted.filtered,
+            counted.dead_letters,
+            counted.lost,
+        )
+        table.add_row(counted.pipeline, *(f"{count:,}" for count in counts))
     console.print("\n[bold]Counted from the database and the topics[/]")
     console.print(table, soft_wrap=False)
-    adds_up = not any(it.lost for it in tallies)
+    adds_up = not any(counted.lost for counted in tallies)
     console.print(
         "[green]Nothing was lost, and nothing was done twice.[/]"
         if adds_up

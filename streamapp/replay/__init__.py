@@ -9,29 +9,29 @@ from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import TypeAlias
 
-from aiokafka import AIOKafkaConsumer, TopicPartition
-
-from streamapp.connections.kafka import Kafka
-from streamapp.connections.layout import TopicLayout
-from streamapp.connections.topics import read
+from streamapp.connections.kafka import Consumer, Kafka, TopicPartition
+from streamapp.connections.kafka.layout import TopicLayout
+from streamapp.connections.kafka.ranges import read
+from streamapp.delivery.decode import Item, read_records
+from streamapp.delivery.dedup import deduplicate
 from streamapp.delivery.ports import Table
-from streamapp.delivery.reading import Item, read_records
-from streamapp.delivery.triage import triage
 from streamapp.records import Record
 from streamapp.replay.ranges import Bound, resolve
-from streamapp.replay.report import Report, Span
-from streamapp.replay.restoring import Restoring
+from streamapp.replay.report import OffsetRange, ReplayReport
+from streamapp.replay.restore import RestoreRun
 from streamapp.replay.stragglers import Stragglers
 from streamapp.settings.bounds import START
 from streamapp.settings.plans import Plan
 
-__all__ = ["Bound", "Replay", "Report"]
+__all__ = ["Bound", "Replay", "ReplayReport"]
 
 OpenTable: TypeAlias = Callable[[int], contextlib.AbstractAsyncContextManager[Table]]
 """Gives a partition's markers as they stand."""
 
 
 class Replay:
+    """One run of ``streamapp replay``."""
+
     def __init__(
         self,
         plan: Plan,
@@ -42,7 +42,7 @@ class Replay:
         republish: bool = False,
         rate: float | None = None,
     ) -> None:
-        self.report = Report(
+        self.report = ReplayReport(
             pipeline=plan.name,
             dry_run=dry_run,
             since=start if isinstance(start, datetime) else None,
@@ -52,7 +52,7 @@ class Replay:
         """What it is doing, in words."""
         self._plan = plan
         self._bounds = start, end
-        self._restoring = Restoring(plan, self.report, rate, republish)
+        self._restoring = RestoreRun(plan, self.report, rate, republish)
         self._ranges: dict[int, range] = {}
 
     async def prepare(self, kafka: Kafka) -> None:
@@ -62,7 +62,11 @@ class Replay:
         retention = layout.found[self._plan.topics.input].seconds("retention.ms")
         async with kafka.consumer() as consumer:
             self._ranges, warnings = await resolve(consumer, self._plan, *self._bounds, retention)
-        self.report.spans = [Span(n, it[0], it[-1]) for n, it in self._ranges.items() if it]
+        self.report.spans = [
+            OffsetRange(n, offsets[0], offsets[-1])
+            for n, offsets in self._ranges.items()
+            if offsets
+        ]
         self.report.warnings += warnings
         await self._restoring.prepare()
 
@@ -73,7 +77,7 @@ class Replay:
         self.report.complete = True
 
     async def _replay(
-        self, consumer: AIOKafkaConsumer, partition: int, offsets: range, open_table: OpenTable
+        self, consumer: Consumer, partition: int, offsets: range, open_table: OpenTable
     ) -> None:
         report, topics = self.report, self._plan.topics
         self.stage = f"reading the markers of partition {partition}"
@@ -99,12 +103,12 @@ class Replay:
 
     async def _settle(self, records: Sequence[Record], table: Table) -> None:
         items = read_records(self._plan.pipeline, records)
-        work = triage(items, table)
+        work = deduplicate(items, table)
         due = {item.done_key: item for item in work.done_before}
         seen = {id(item) for group in work for item in group}
         for item in items:
             # Triage leaves a twin for the next round, but here no round changes the table.
-            if not (item.status or id(item) in seen) and triage([item], table).done_before:
+            if not (item.status or id(item) in seen) and deduplicate([item], table).done_before:
                 item.status = None if due.setdefault(item.done_key, item) is item else "duplicate"
             if due.get(item.done_key) is not item:
                 self._count(item)
@@ -112,7 +116,9 @@ class Replay:
             self.report.read += len(due)
             self.report.would_check += len(due)
         else:
-            await self._restoring.put_back([it for it in items if due.get(it.done_key) is it])
+            await self._restoring.put_back(
+                [item for item in items if due.get(item.done_key) is item]
+            )
 
     def _count(self, item: Item) -> None:
         report = self.report

@@ -5,9 +5,8 @@ from collections.abc import Iterator, Mapping
 from datetime import datetime
 from typing import TypeAlias
 
-from aiokafka import AIOKafkaConsumer, TopicPartition
-
-from streamapp.connections.topics import between, extents
+from streamapp.connections.kafka import Consumer, TopicPartition
+from streamapp.connections.kafka.ranges import between, watermarks
 from streamapp.errors import StreamappError
 from streamapp.settings.bounds import START, Offsets, in_words
 from streamapp.settings.plans import Plan
@@ -16,7 +15,7 @@ Bound: TypeAlias = datetime | Offsets
 
 
 async def resolve(
-    consumer: AIOKafkaConsumer, plan: Plan, start: Bound, end: Bound | None, retention: float | None
+    consumer: Consumer, plan: Plan, start: Bound, end: Bound | None, retention: float | None
 ) -> tuple[dict[int, range], list[str]]:
     """The offsets to read in each partition, and warnings about what Kafka no longer has."""
     count = plan.settings.kafka.partitions
@@ -31,7 +30,10 @@ async def resolve(
     since = start if isinstance(start, datetime) else START
     until = end if isinstance(end, datetime) else None
     timed = await between(consumer, partitions, since, until)
-    held = {it.partition: offsets for it, offsets in (await extents(consumer, partitions)).items()}
+    held = {
+        partition.partition: offsets
+        for partition, offsets in (await watermarks(consumer, partitions)).items()
+    }
 
     ranges, cut = {}, []
     for (_, number), offsets in timed.items():
@@ -45,7 +47,9 @@ async def resolve(
         if oldest and (offsets.start <= oldest if first is None else first < oldest):
             cut.append(f"partition {number} now begins at offset {oldest}")
 
-    if not isinstance(start, datetime) and all(it.start > held[n].stop for n, it in ranges.items()):
+    if not isinstance(start, datetime) and all(
+        offsets.start > held[n].stop for n, offsets in ranges.items()
+    ):
         ends = ",".join(f"{number}:{offsets.stop}" for number, offsets in held.items())
         raise StreamappError(
             f"--from is past the end of the topic, whose next offsets are {ends}. A bare number is "

@@ -7,7 +7,7 @@ import msgspec
 MAX_NAMED = 100
 
 
-class Span(msgspec.Struct):
+class OffsetRange(msgspec.Struct):
     """Offsets of one input partition, both included."""
 
     partition: int
@@ -22,14 +22,14 @@ class Offender(msgspec.Struct):
     error: str
 
 
-class Report(msgspec.Struct, kw_only=True):
+class ReplayReport(msgspec.Struct, kw_only=True):
     """Each message read is in exactly one of the counts from ``restored`` to ``failed``."""
 
     pipeline: str
     dry_run: bool
     since: datetime | None = None
     until: datetime | None = None
-    spans: list[Span] = []
+    spans: list[OffsetRange] = []
     complete: bool = False
     records: int = 0
     """Records of the range that have been dealt with. One can hold several messages."""

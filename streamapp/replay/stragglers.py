@@ -9,9 +9,8 @@ import sqlite3
 from collections.abc import AsyncIterator, Iterator, Sequence
 from datetime import datetime
 
-from aiokafka import AIOKafkaConsumer, TopicPartition
-
-from streamapp.connections.topics import between, extents, read
+from streamapp.connections.kafka import Consumer, TopicPartition
+from streamapp.connections.kafka.ranges import between, read, watermarks
 from streamapp.records import Record, Topics, foreign_envelope, read_done, read_envelope
 
 _STRIDE = 20_000
@@ -35,7 +34,7 @@ _AMONG = "SELECT offset FROM done WHERE topic = ? AND offset BETWEEN ? AND ?"
 class Stragglers:
     """One partition's. They may be millions, so they are kept on disk."""
 
-    def __init__(self, consumer: AIOKafkaConsumer, topics: Topics, partition: int) -> None:
+    def __init__(self, consumer: Consumer, topics: Topics, partition: int) -> None:
         self.unfound = 0
         """Done markers of the range for which no record has been seen."""
         self._consumer = consumer
@@ -73,7 +72,7 @@ class Stragglers:
 
     async def _look_back(self, topic: str, before: int | None) -> None:
         partition = self._at(topic)
-        held = (await extents(self._consumer, [partition]))[partition]
+        held = (await watermarks(self._consumer, [partition]))[partition]
         self._before[topic] = held.stop if before is None else before
         for stop in range(held.stop, held.start, -_STRIDE):
             stride = range(max(stop - _STRIDE, held.start), stop)

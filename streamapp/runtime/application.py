@@ -3,11 +3,10 @@
 import asyncio
 import errno
 import logging
-import sys
-from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from collections.abc import Callable, Collection, Coroutine, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, NoReturn, Protocol
 
 import faust
 import mode
@@ -20,7 +19,7 @@ from faust.web.drivers.aiohttp import Web
 from streamapp.connections.kafka import Kafka
 from streamapp.errors import SetupError, StreamappError
 from streamapp.redaction import explain
-from streamapp.runtime import data_dir, garbage, watchdog
+from streamapp.runtime import data_dir, faust_commands, watchdog
 from streamapp.runtime.assignor import PipelineAssignor
 from streamapp.runtime.consumer import BatchConsumer
 from streamapp.runtime.stats import MessageMonitor
@@ -28,8 +27,6 @@ from streamapp.runtime.worker import Worker
 from streamapp.settings.model import Settings
 
 log = logging.getLogger("streamapp")
-
-Job: TypeAlias = Callable[[], Coroutine[Any, Any, object]]
 
 _SPARE_PORTS = 50
 
@@ -41,7 +38,7 @@ class _Boot(BootStrategy):
 
 
 class _NoTables(TableManager):
-    """Tables restore themselves, so there is nothing to wait for."""
+    """Faust has no tables to wait for: the processed table recovers by itself."""
 
     async def wait_until_tables_registered(self) -> None:
         pass
@@ -70,7 +67,18 @@ class _Web(Web):
         raise SetupError(f"cannot listen on {conf.web_bind}: {reason}. Change monitoring.addr")
 
 
+class Lifecycle(Protocol):
+    """What `streamapp.lifecycle` gives the app to run."""
+
+    async def start(self) -> None: ...
+
+    async def stop(self) -> None: ...
+
+
 class Application(faust.App):
+    """A Faust app on streamapp's own consumer, which refuses what that consumer cannot serve."""
+
+    lifecycle: Lifecycle
     BootStrategy = _Boot
 
     def __init__(self, settings: Settings) -> None:
@@ -81,13 +89,9 @@ class Application(faust.App):
         self.address = ""
         """The URL of this worker's pages, once they are served."""
         self.stopping = False
-        self.jobs: list[Job] = [garbage.collect]
-        """Run from the start until shutdown. If one raises, the worker stops with status 1."""
-        self.before_joining: list[Callable[[], Awaitable[object]]] = []
-        self.before_leaving: list[Job] = []
-        self.after_leaving: list[Job] = []
-        self.blocking_limit = settings.kafka.session_timeout
-        """How long the event loop may be blocked before the process gives up."""
+        self.data_root = settings.worker.data_dir
+        self._own_agents: dict[str, Sequence[str]] = {}
+        self._leader_timers: list[str] = []
         self._status = 0
         self._stop = asyncio.Event()
         super().__init__(
@@ -113,6 +117,7 @@ class Application(faust.App):
             Worker=Worker,
         )
         self.monitor = MessageMonitor(self)
+        faust_commands.install()
 
     @cached_property
     def batches(self) -> BatchConsumer:
@@ -120,7 +125,7 @@ class Application(faust.App):
 
     @cached_property
     def data_dir(self) -> Path:
-        return data_dir.claim(self.settings.worker.data_dir)
+        return data_dir.claim(self.data_root)
 
     @property
     def pages(self) -> web.Application:
@@ -129,7 +134,7 @@ class Application(faust.App):
 
     @property
     def grace(self) -> float:
-        """How long work in hand may take at shutdown. The rest is for committing and closing."""
+        """How long work in flight may take at shutdown. The rest is for committing and closing."""
         return self.settings.worker.shutdown_timeout / 2
 
     def shut_down(self, why: str) -> None:
@@ -146,35 +151,22 @@ class Application(faust.App):
             log.critical("%s", explain(error), exc_info=None if foreseen else error)
             self._status = 1
             self.shut_down("the worker cannot go on")
-        if self.batches.tenure:
-            self.batches.tenure.lease.release(self.grace)
+        self.batches.revoke(self.grace)
 
     async def serve(self) -> int:
         """Run until told to stop, and return the exit status."""
         await asyncio.sleep(0)  # Faust sets up logging first
         log.info("Starting streamapp with %s", ", ".join(self.settings.pipelines))
-        watchdog.watch_loop(self.loop, self.blocking_limit)
-        consuming = self._launch(self._consume)
-        jobs = [self._launch(job) for job in self.jobs]
+        running = self.spawn(self.lifecycle.start)
         await self._stop.wait()
-        consuming.cancel()
-        # Bridges end before we leave the group, so that their successors do not overtake them.
-        if self.batches.tenure:
-            self.batches.tenure.lease.release(self.grace)
-        await _all(self.before_leaving)
-        await self.batches.leave(self.grace)
-        for job in jobs:
-            job.cancel()
-        await _all([*self.after_leaving, self.kafka.close], timeout=3)
+        running.cancel()
+        await self.lifecycle.stop()
         log.info("Stopped")
         return self._status
 
-    async def _consume(self) -> None:
-        for ready in self.before_joining:
-            await ready()
-        await self.batches.run()
+    def spawn(self, job: Callable[[], Coroutine[Any, Any, object]]) -> asyncio.Task[None]:
+        """Run in the background. If the job raises, the worker stops with status 1."""
 
-    def _launch(self, job: Job) -> asyncio.Task[None]:
         async def run() -> None:
             try:
                 await job()
@@ -183,9 +175,51 @@ class Application(faust.App):
 
         return asyncio.create_task(run())
 
+    def add_agent(self, name: str, topics: Sequence[str], function: Any, help: str) -> None:
+        """With an actor for each partition, so that one which waits keeps no other waiting."""
+        actors = len(topics) * self.settings.kafka.partitions
+        self.agent(self.topic(*topics), name=name, concurrency=actors)(function).help = help
+        self._own_agents[name] = topics
+
+    # What a Faust user may add, and what this app cannot run.
+
+    def refuse_foreign_parts(self) -> None:
+        """Raises `SetupError` for the first. Called before anything starts."""
+        for name in self.agents.keys() - self._own_agents.keys():
+            raise _foreign(f"the Faust agent {name}", "make it a Pipeline's handler")
+        for name in self.tables:
+            raise _foreign(f"the Faust table {name}", "keep that state in a database")
+        for name in self._leader_timers:
+            raise _foreign(f"{name}, with on_leader=True,", "let it run on every worker")
+
+    def refuse_foreign_topics(self, topics: Collection[str]) -> None:
+        """A task can open a stream at any time, which shows only when Faust subscribes to it."""
+        for topic in set(topics).difference(*self._own_agents.values()):
+            self.fail(_foreign(f"a stream on the topic {topic}", "make it a Pipeline's handler"))
+
+    def task(self, fun: Any = None, *, on_leader: bool = False, **options: Any) -> Any:  # type: ignore[override]
+        register = self._unless_on_leader(super().task(**options), on_leader)
+        return register(fun) if fun else register
+
+    def timer(self, interval: Any, on_leader: bool = False, *more: Any, **options: Any) -> Any:  # type: ignore[override]
+        return self._unless_on_leader(super().timer(interval, False, *more, **options), on_leader)
+
+    def crontab(self, cron_format: str, *, on_leader: bool = False, **options: Any) -> Any:  # type: ignore[override]
+        return self._unless_on_leader(super().crontab(cron_format, **options), on_leader)
+
+    def is_leader(self) -> NoReturn:
+        raise _foreign("app.is_leader()", "let the work run on every worker")
+
     async def maybe_start_producer(self) -> NoReturn:
         """Faust's producer knows nothing of our TLS, login or confirmations."""
-        sys.exit("Faust's own producer is not used here: publish with `streamapp send`")
+        raise _foreign("Faust's producer", "publish to the pipeline's source")
+
+    def _unless_on_leader(self, register: Any, on_leader: bool) -> Any:
+        def note(function: Any) -> Any:
+            self._leader_timers.append(function.__qualname__)
+            return function
+
+        return note if on_leader else register
 
     def _new_consumer(self) -> Any:
         return self.batches
@@ -197,6 +231,7 @@ class Application(faust.App):
         """Faust has nothing to keep on disk."""
 
 
-async def _all(jobs: Iterable[Job], timeout: float | None = None) -> None:
-    if tasks := [asyncio.create_task(job()) for job in jobs]:
-        await asyncio.wait(tasks, timeout=timeout)
+def _foreign(what: str, remedy: str) -> SetupError:
+    return SetupError(
+        f"{what} cannot run in a streamapp worker: {remedy}, or move it to a Faust app of its own"
+    )

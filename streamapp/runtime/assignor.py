@@ -37,7 +37,8 @@ def share_out(
         free.difference_update(claim)
     members = sorted(owned, key=lambda member: (-len(owned[member]), load[member], member))
     quotas = {
-        it: count // len(members) + (n < count % len(members)) for n, it in enumerate(members)
+        member: count // len(members) + (n < count % len(members))
+        for n, member in enumerate(members)
     }
     kept = {member: owned[member][: quotas[member]] for member in members}
     spare = sorted(set(range(count)).difference(*kept.values()))
@@ -48,6 +49,8 @@ def share_out(
 
 
 class PipelineAssignor:
+    """A sticky assignor that gives partition n of all a pipeline's topics to one member."""
+
     name = "streamapp"
     version = 0
 

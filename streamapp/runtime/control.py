@@ -4,33 +4,27 @@ import asyncio
 import contextlib
 from collections.abc import Sequence
 
-from streamapp.connections.control import Control, Facts
+from streamapp.connections.kafka import Kafka
+from streamapp.connections.kafka.control import ControlState, ControlTopic
 from streamapp.errors import DependencyDown
-from streamapp.records import Pause
-from streamapp.runtime.application import Application
-from streamapp.runtime.station import Station
+from streamapp.runtime.pipeline_runner import PipelineRunner
 
 
 class ControlFollower:
-    """The worker joins the group only once it knows what is paused."""
+    """Keeps this worker's copy of the control topic current, through any outage."""
 
-    def __init__(self, app: Application, stations: Sequence[Station]) -> None:
-        self.facts = Facts()
-        self._control = Control(app.kafka)
-        self._stations = stations
-        self._known = asyncio.Event()
-        self._topics_exist = list(app.before_joining)
-        app.jobs.append(self._follow)
-        app.before_joining.append(self._known.wait)
+    def __init__(self, kafka: Kafka, runners: Sequence[PipelineRunner]) -> None:
+        self.state = ControlState()
+        self.caught_up = asyncio.Event()
+        self._control = ControlTopic(kafka)
+        self._runners = runners
 
-    async def _follow(self) -> None:
-        for ready in self._topics_exist:
-            await ready()
+    async def run(self) -> None:
         while True:
             with contextlib.suppress(DependencyDown):
-                async for self.facts in self._control.follow():  # noqa: B020
-                    for station in self._stations:
-                        pause = self.facts.read(f"pause/{station.plan.name}", Pause)
-                        station.gate.paused = bool(pause and pause.paused)
-                    self._known.set()
+                async for state in self._control.follow():
+                    self.state = state
+                    for runner in self._runners:
+                        runner.breaker.paused = bool(state.pause_of(runner.plan.name))
+                    self.caught_up.set()
             await asyncio.sleep(1)

@@ -9,15 +9,15 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 
-from streamapp.connections.control import Control, Facts
+from streamapp.cluster.workers import INTERVAL, KEY_PREFIX, LiveWorkers
 from streamapp.connections.kafka import Kafka
-from streamapp.connections.workers import INTERVAL, KEY_PREFIX, Roll
-from streamapp.delivery.health import Watch
+from streamapp.connections.kafka.control import ControlState, ControlTopic
+from streamapp.delivery.health import HealthMonitor
 from streamapp.errors import DependencyDown
 from streamapp.records import JobReport, PipelineReport, WorkerReport
 from streamapp.runtime.application import Application
 from streamapp.runtime.control import ControlFollower
-from streamapp.runtime.station import Station
+from streamapp.runtime.pipeline_runner import PipelineRunner
 
 _FORGET = 120.0
 """The silence after which another worker's report is deleted."""
@@ -26,31 +26,26 @@ _FAREWELL_TIMEOUT = 1.0
 
 
 class Reporter:
-    """The worker joins the group only once it has reported, so a pause cannot overlook it."""
+    """Writes this worker's report to the control topic every few seconds, and after a change."""
 
     def __init__(
-        self, app: Application, stations: Sequence[Station], follower: ControlFollower
+        self, app: Application, runners: Sequence[PipelineRunner], follower: ControlFollower
     ) -> None:
         self.jobs: Callable[[], list[JobReport]] = list
         self._app = app
-        self._stations = stations
+        self._runners = runners
         self._follower = follower
         self._id = secrets.token_hex(6)
-        self._roll = Roll()
+        self._workers = LiveWorkers()
         self._news = asyncio.Event()
-        self._reported = asyncio.Event()
+        self.reported = asyncio.Event()
         self._samples = deque([self._sample()], maxlen=_RATE_SAMPLES)
-        self._facts_known = list(app.before_joining)
-        for station in stations:
-            station.gate.on_change = self.announce
-        app.batches.on_assigned.append(lambda _: self.announce())
-        app.jobs.append(self._beat)
-        app.before_joining.append(self._reported.wait)
-        app.after_leaving.append(self._withdraw)
+        for runner in runners:
+            runner.breaker.on_change = self.announce
 
     @property
-    def facts(self) -> Facts:
-        return self._follower.facts
+    def state(self) -> ControlState:
+        return self._follower.state
 
     def announce(self) -> None:
         """Report now."""
@@ -58,40 +53,41 @@ class Reporter:
 
     def cluster(self) -> list[WorkerReport]:
         """This worker as it is now, which needs no Kafka, and then the others that are alive."""
-        if self._reported.is_set():
-            self._roll.update(self.facts)
-        return [self.report(), *(it for it in self._roll.live() if it.id != self._id)]
+        if self.reported.is_set():
+            self._workers.update(self.state)
+        return [
+            self.report(),
+            *(report for report in self._workers.live() if report.id != self._id),
+        ]
 
-    async def _beat(self) -> None:
-        for ready in self._facts_known:
-            await ready()
-        control = Control(self._app.kafka)
+    async def run(self) -> None:
+        control = ControlTopic(self._app.kafka)
         while True:
             self._news.clear()
-            self._roll.update(self.facts)
+            self._workers.update(self.state)
             with contextlib.suppress(DependencyDown):
                 await control.write(KEY_PREFIX + self._id, self.report())
-                self._reported.set()
-                for key in set(self._roll.unchanged_for(_FORGET)) - {KEY_PREFIX + self._id}:
+                self.reported.set()
+                for key in set(self._workers.unchanged_for(_FORGET)) - {KEY_PREFIX + self._id}:
                     await control.write(key, None)
             try:
                 await asyncio.wait_for(self._news.wait(), INTERVAL)
             except TimeoutError:
                 self._samples.append(self._sample())
 
-    async def _withdraw(self) -> None:
-        if not self._reported.is_set():
+    async def withdraw(self) -> None:
+        if not self.reported.is_set():
             return
         kafka = Kafka(self._app.settings.kafka)  # the worker's own is closing
         try:
             with contextlib.suppress(DependencyDown, TimeoutError):
                 async with asyncio.timeout(_FAREWELL_TIMEOUT):
-                    await Control(kafka).write(KEY_PREFIX + self._id, None)
+                    await ControlTopic(kafka).write(KEY_PREFIX + self._id, None)
         finally:
             await kafka.close()
 
     def _sample(self) -> tuple[float, list[int]]:
-        return time.monotonic(), [station.delivery.finished for station in self._stations]
+        return time.monotonic(), [runner.delivery.finished for runner in self._runners]
 
     def report(self) -> WorkerReport:
         since, counts = self._samples[0]
@@ -102,22 +98,24 @@ class Reporter:
             address=self._app.address,
             at=datetime.now(UTC),
             pipelines={
-                station.plan.name: PipelineReport(
-                    partitions=sorted(station.partitions),
-                    bridge=station.bridging,
-                    rate=round((station.delivery.finished - count) / seconds, 2),
-                    paused=station.gate.paused,
-                    busy=station.gate.busy,
-                    hold=station.gate.hold,
-                    hold_seconds=round(station.gate.hold_age, 1),
-                    dependencies={it.dependency.name: it.problem for it in _worst_last(station)},
+                runner.plan.name: PipelineReport(
+                    partitions=sorted(runner.partitions),
+                    bridge=bool(runner.bridge and runner.bridge.running),
+                    rate=round((runner.delivery.finished - count) / seconds, 2),
+                    paused=runner.breaker.paused,
+                    busy=runner.breaker.busy,
+                    hold=runner.breaker.hold,
+                    hold_seconds=round(runner.breaker.hold_age, 1),
+                    dependencies={
+                        monitor.dependency.name: monitor.problem for monitor in _worst_last(runner)
+                    },
                 )
-                for station, count in zip(self._stations, counts, strict=True)
+                for runner, count in zip(self._runners, counts, strict=True)
             },
             jobs=self.jobs(),
         )
 
 
-def _worst_last(station: Station) -> list[Watch]:
+def _worst_last(runner: PipelineRunner) -> list[HealthMonitor]:
     """A bridge and an output can share a server's name, and then the worse one speaks for it."""
-    return sorted(station.watches, key=lambda watch: bool(watch.problem))
+    return sorted(runner.monitors, key=lambda monitor: bool(monitor.problem))

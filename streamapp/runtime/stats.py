@@ -6,10 +6,12 @@ from typing import Any
 import faust
 from faust.types import TP, Message
 
-from streamapp.runtime.tenure import Batch
+from streamapp.runtime.assignment import Batch
 
 
 class MessageMonitor(faust.Monitor):
+    """Faust's monitor, counting the records within each batch."""
+
     def __init__(self, app: Any) -> None:
         super().__init__(loop=app.loop, beacon=app.beacon)
         self._app = app
@@ -40,9 +42,10 @@ class MessageMonitor(faust.Monitor):
     def asdict(self) -> Mapping[str, Any]:
         self.messages_sent_by_topic = self._app.kafka.sent
         self.messages_sent = self.messages_sent_by_topic.total()
-        if tenure := self._app.consumer.tenure:
-            self.tp_committed_offsets = {TP(*it): at for it, at in tenure.committed.items()}
-            self.tp_end_offsets = {TP(*it): tenure.end_offset(it) for it in tenure.partitions}
+        if assignment := self._app.consumer.assignment:
+            offsets = assignment.offsets
+            self.tp_committed_offsets = {TP(*key): at for key, at in offsets.committed.items()}
+            self.tp_end_offsets = {TP(*key): at for key, at in offsets.ends.items()}
         return dict(super().asdict())
 
 

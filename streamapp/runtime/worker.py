@@ -1,19 +1,23 @@
 """The process behind ``faust worker``: our logs, and an exit that keeps its deadline."""
 
 import asyncio
+import logging
 import signal
 import sys
 from typing import Any, NoReturn
 
 import faust
-from faust.cli.worker import worker as worker_command
 
 from streamapp import logs
 from streamapp.errors import SetupError
 from streamapp.runtime import watchdog
 
+log = logging.getLogger("streamapp")
+
 
 class Worker(faust.Worker):
+    """Starts Faust's services, and ends the process when `Application.serve` returns."""
+
     app: Any
 
     def __init__(self, app: Any, *services: Any, **options: Any) -> None:
@@ -41,11 +45,12 @@ class Worker(faust.Worker):
         def finished(start: asyncio.Future[None]) -> None:
             self.app.fail(start.exception() or self.crash_reason or RuntimeError("Faust stopped"))
 
+        try:
+            self.app.refuse_foreign_parts()
+        except SetupError as error:
+            log.critical("%s", error)
+            return 1
         starting = asyncio.ensure_future(self.start())
         starting.add_done_callback(finished)
         status: int = await self.app.serve()
         return status
-
-
-# The banner is a table on standard error, which would break a log of JSON lines.
-worker_command.on_worker_created = lambda self, worker: None  # type: ignore[method-assign]

@@ -5,13 +5,14 @@ import logging
 import os
 import tomllib
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 
+from streamapp import shipped
 from streamapp.errors import SetupError
-from streamapp.settings import caatsm
 from streamapp.settings.model import Settings
 from streamapp.text import read_text
 
@@ -31,17 +32,20 @@ def load(
     warn: Callable[[str], object] = log.warning,
 ) -> Settings:
     """``flags`` has dotted keys, such as ``log.level``."""
+    foreign = import_module(shipped.FOREIGN_SETTINGS)
     variables = dict(_variables(environ))
-    named = environ.get(CONFIG_VARIABLE) or environ.get(caatsm.CONFIG_VARIABLE)
+    named = environ.get(CONFIG_VARIABLE) or environ.get(foreign.CONFIG_VARIABLE)
     if path is None and named:
         path = Path(named)
-    if path is None and (DEFAULT_FILE.exists() or not (variables or caatsm.variables(environ, {}))):
+    if path is None and (
+        DEFAULT_FILE.exists() or not (variables or foreign.variables(environ, {}))
+    ):
         path = DEFAULT_FILE
     values = _read(path) if path else {}
-    inherited = caatsm.variables(environ, values)
+    inherited = foreign.variables(environ, values)
     for key, value in (*inherited.items(), *variables.items(), *flags.items()):
         assign(values, key, value)
-    if warning := caatsm.translate(values, overrides=[*inherited, *variables, *flags]):
+    if warning := foreign.translate(values, overrides=[*inherited, *variables, *flags]):
         warn(warning)
     return validate(Settings, values)
 

@@ -22,7 +22,7 @@ def _url(*schemes: str) -> AfterValidator:
 
 def _host_and_port(address: str) -> tuple[str, int]:
     found = re.fullmatch(r"(\[[\da-fA-F:]+\]|[\w.-]*):(\d{1,5})", address)
-    if not found or int(found[2]) > 65535:
+    if not found or not 0 < int(found[2]) <= 65535:
         raise ValueError('expected a host and port, such as "127.0.0.1:9092"')
     return found[1].strip("[]"), int(found[2])
 

@@ -11,18 +11,16 @@ from dataclasses import dataclass, replace
 from types import ModuleType
 from typing import Any, Literal
 
+from streamapp import shipped
 from streamapp.dependency import Dependency
 from streamapp.errors import SetupError
 from streamapp.pipeline import Pipeline, Steps
 from streamapp.records import Topics
 from streamapp.redaction import explain
+from streamapp.settings.backoff import Schedule
 from streamapp.settings.load import validate
 from streamapp.settings.model import Settings
 from streamapp.settings.pipeline import PipelineSettings
-from streamapp.settings.schedule import Schedule
-
-SHIPPED = ("telegrams", "alarms")
-"""These need no ``module``: they are found under ``agents``."""
 
 _READERS = ("identity", "decode", "accept", "order_key", "fingerprint", "split", "read_file")
 
@@ -64,7 +62,8 @@ class Plan:
 
 def load_plans(settings: Settings) -> list[Plan]:
     if not settings.pipelines:
-        raise SetupError("no pipeline is configured: add a section such as [pipelines.telegrams]")
+        example = next(iter(shipped.PIPELINES))
+        raise SetupError(f"no pipeline is configured: add a section such as [pipelines.{example}]")
     return [load_plan(settings, name) for name in settings.pipelines]
 
 
@@ -90,14 +89,14 @@ def load_plan(settings: Settings, name: str) -> Plan:
 
 
 def _import(name: str, module: Any) -> ModuleType:
-    if module is None and name not in SHIPPED:
-        close = difflib.get_close_matches(name, SHIPPED, n=1)
+    if module is None and name not in shipped.PIPELINES:
+        close = difflib.get_close_matches(name, shipped.PIPELINES, n=1)
         hint = f", or did you mean [pipelines.{close[0]}]?" if close else ""
         raise SetupError(f'[pipelines.{name}] needs a key such as module = "shop.{name}"{hint}')
     # A console script leaves the working directory off the path, unlike `python -m`.
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
-    module = str(module or f"agents.{name}.pipeline")
+    module = str(module or shipped.PIPELINES[name])
     try:
         return importlib.import_module(module)
     except SetupError:

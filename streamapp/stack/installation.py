@@ -4,6 +4,7 @@ from pathlib import Path
 
 import tomli_w
 
+from streamapp import shipped
 from streamapp.stack.stack import Stack
 
 
@@ -23,14 +24,6 @@ def _settings(stack: Stack) -> dict[str, object]:
         "postgres": {"url": stack.postgres_url},
         "nats": {"url": stack.nats_url, "mode": "jetstream"},
         "rabbitmq": {"url": stack.rabbitmq_url},
-        "dlq": {"enabled": True, "subject": "caatsm.dlq"},
         "monitoring": {"addr": f"127.0.0.1:{stack.port('monitoring')}"},
-        "pipelines": {
-            "telegrams": {"subject": "telegram.serial", "publish_subject": "telegram.json"},
-            "alarms": {
-                "exchange": "dashboard.notifications",
-                "queue": "streamapp.alarms",
-                "dashboard": {"create": True},
-            },
-        },
+        **shipped.LOCAL_SETTINGS,
     }

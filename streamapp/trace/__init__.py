@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 
 from streamapp.connections.kafka import Kafka
-from streamapp.connections.layout import TopicLayout
+from streamapp.connections.kafka.layout import TopicLayout
 from streamapp.errors import StreamappError
 from streamapp.settings.plans import Plan
-from streamapp.trace.following import follow
-from streamapp.trace.searching import search
-from streamapp.trace.story import Event, Story, Trace
-from streamapp.trace.telling import tell
-from streamapp.trace.trails import MAX_STORIES
+from streamapp.trace.evidence import MAX_STORIES
+from streamapp.trace.follow import follow
+from streamapp.trace.model import Event, Timeline, Trace
+from streamapp.trace.search import search
+from streamapp.trace.timeline import build_timeline
 
-__all__ = ["DEFAULT_AGE", "Event", "Story", "Trace", "trace"]
+__all__ = ["DEFAULT_AGE", "Event", "Timeline", "Trace", "trace"]
 
 DEFAULT_AGE = timedelta(hours=24)
 _MAX_ID = 1000
@@ -40,17 +40,19 @@ async def trace(
         raise StreamappError("the range ends before it begins")
     for plan in plans:
         await TopicLayout(plan, kafka).require()
-    stories: list[Story] = []
+    stories: list[Timeline] = []
     truncated = False
     async with kafka.consumer() as consumer:
         # Decoding costs more than reading, and an id is nearly always there in the bytes. But an
         # identity can be any function of a message, so only a thorough search may answer "none".
         for thorough in (False, True):
             for plan in plans:
-                trails = await search(consumer, plan, id, since, until, thorough=thorough)
-                await follow(consumer, plan, trails)
-                stories += await asyncio.gather(*(tell(plan, it) for it in trails.values()))
-                truncated |= trails.truncated
+                matches = await search(consumer, plan, id, since, until, thorough=thorough)
+                await follow(consumer, plan, matches)
+                stories += await asyncio.gather(
+                    *(build_timeline(plan, evidence) for evidence in matches.values())
+                )
+                truncated |= matches.truncated
             if stories:
                 break
     stories.sort(key=lambda story: (story.received, story.origin))

@@ -160,7 +160,7 @@ class PlainDesk(BuiltinDesk):
             await step()
 
 
-class Gate:
+class CircuitBreaker:
     """A step that stands still until it is opened."""
 
     def __init__(self):

@@ -88,7 +88,7 @@ async def test_an_operator_clears_four_causes_by_keyboard_and_mouse(site):
         await page.get_by_role("button", name="Store anyway").click()
         await expect(main).to_contain_text("The redrive ended well")
 
-        # Noise: discarded, restored, and discarded for good
+        # Noise: discarded, reopened, and discarded for good
         await page.goto(f"{worker.url}/console/dead-letters")
         await page.get_by_role("table").get_by_role("link").click()
         for reason, undo in [("a slip", True), ("line noise", False)]:
@@ -97,7 +97,7 @@ async def test_an_operator_clears_four_causes_by_keyboard_and_mouse(site):
             await expect(main).to_contain_text(reason)
             if undo:
                 await press(page, "button", "Undo discard")
-        await expect(main).to_contain_text(re.compile("a slip.*Restored.*line noise", re.S))
+        await expect(main).to_contain_text(re.compile("a slip.*Reopened.*line noise", re.S))
         await press(page, "link", "Dead letters")
         await expect(main).to_contain_text("No open dead letters")
 

@@ -4,9 +4,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from streamapp.connections.control import Facts
 from streamapp.connections.kafka import Kafka
-from streamapp.deadletters import Report
+from streamapp.connections.kafka.control import ControlState
+from streamapp.deadletters import ActionReport
 from streamapp.records import JobReport
 from streamapp.settings.model import KafkaSettings
 from streamapp.web.console.jobs import MAX_RUNNING, Jobs
@@ -16,7 +16,7 @@ from streamapp.web.console.problems import Problem
 @pytest.fixture
 async def jobs():
     """Those of a worker that is alone, and so never writes to Kafka."""
-    reporter = SimpleNamespace(facts=Facts(), announce=lambda: None)
+    reporter = SimpleNamespace(facts=ControlState(), announce=lambda: None)
     reporter.cluster = lambda: [SimpleNamespace(jobs=reporter.jobs())]
     jobs = Jobs(Kafka(KafkaSettings()), reporter)
     yield jobs
@@ -32,7 +32,7 @@ def job(id):
 
 async def test_jobs_are_bounded_while_they_run_and_afterwards(jobs):
     async def quick(progress):
-        return Report()
+        return ActionReport()
 
     for number in range(30):
         await jobs.start(job(f"quick {number:02}"), quick, wait=10)
@@ -52,7 +52,7 @@ async def test_a_stopped_job_counts_the_entries_that_it_had_in_hand(jobs):
         while True:
             begun.append(1)
             await asyncio.sleep(0.01)
-            progress(Report(done=len(begun)))
+            progress(ActionReport(done=len(begun)))
 
     started = await jobs.start(job(1), endless, wait=0.05)
     await jobs.stop("1", "ben")

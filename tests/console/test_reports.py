@@ -1,9 +1,9 @@
 from datetime import UTC, datetime, timedelta
 
-from streamapp.connections import workers
-from streamapp.connections.control import Control, Facts
+from streamapp.cluster import workers
+from streamapp.cluster.workers import LiveWorkers
 from streamapp.connections.kafka import Kafka
-from streamapp.connections.workers import Roll, live_reports
+from streamapp.connections.kafka.control import ControlState, ControlTopic
 from streamapp.records import Pause, WorkerReport, encode
 from tests.support.waiting import eventually, until_equal
 
@@ -13,11 +13,17 @@ def report(name, *, clock=0):
     return encode(WorkerReport(id=name, host=name, address="", at=at, pipelines={}))
 
 
+async def live_reports(kafka):
+    alive = LiveWorkers()
+    alive.update(await ControlTopic(kafka).read())
+    return alive.live()
+
+
 def test_a_worker_is_alive_while_its_report_changes_whatever_its_clock(monkeypatch):
-    facts = Facts({"worker/junk": b"{", "worker/right": report("right")})
+    facts = ControlState({"worker/junk": b"{", "worker/right": report("right")})
     facts["worker/slow"] = report("slow", clock=-3600)
     facts["worker/dead-and-fast"] = report("dead-and-fast", clock=3600)
-    roll = Roll()
+    roll = LiveWorkers()
     roll.update(facts)
     assert [it.id for it in roll.live()] == ["right"]
 
@@ -42,7 +48,9 @@ async def test_a_worker_reports_a_pause_and_the_work_in_hand_and_withdraws(site)
         await until_equal(state, [([0, 1], False, False)])
         await site.produce(site.topics("jobs").input, [b'{"id": 1, "sleep": 2}'])
         await eventually(lambda: site.count("calls"))
-        await Control(kafka).write("pause/jobs", Pause(paused=True, by="a", at=datetime.now(UTC)))
+        await ControlTopic(kafka).write(
+            "pause/jobs", Pause(paused=True, by="a", at=datetime.now(UTC))
+        )
         await until_equal(state, [([0, 1], True, False)])
         assert await site.count("effects") == 1
 

@@ -3,11 +3,11 @@ import time
 import uuid
 from datetime import UTC, datetime
 
-from streamapp.bridges.base import Inlet
+from streamapp.bridges.base import InputProducer
 from streamapp.connections.kafka import Kafka
-from streamapp.connections.layout import TopicLayout
+from streamapp.connections.kafka.layout import TopicLayout
 from streamapp.deadletters import DeadLetters, Filter
-from streamapp.delivery.health import ensure
+from streamapp.dependency import ensure
 from streamapp.records import (
     VERSION,
     Action,
@@ -79,7 +79,7 @@ class Rig:
         await self.kafka.close()
 
     async def provision(self):
-        await ensure(TopicLayout(self.plan, self.kafka))
+        await ensure("kafka", TopicLayout(self.plan, self.kafka).survey)
 
     def operator(self):
         return DeadLetters(self.site.settings, self.kafka, [self.plan])
@@ -93,7 +93,7 @@ class Rig:
     async def send(self, *jobs):
         bodies = [it if isinstance(it, bytes) else json.dumps(it).encode() for it in jobs]
         arrivals = [(Envelope(VERSION, uuid.uuid4().hex, time.time()), it) for it in bodies]
-        await Inlet(self.plan, self.kafka).write(arrivals)
+        await InputProducer(self.plan, self.kafka).write(arrivals)
 
     async def entries(self, filter=EVERY):
         await self.letters.refresh()

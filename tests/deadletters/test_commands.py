@@ -121,6 +121,7 @@ async def test_without_postgres_the_worker_runs_and_the_commands_say_what_is_nee
     ("arguments", "advice"),
     [
         ("redrive", "--all"),
+        ("reopen --status discarded", "--all"),
         ("restore --status discarded", "--all"),
         ("discard --all", "--reason"),
         ("discard --all --reason ' '", "--reason"),

@@ -100,7 +100,7 @@ async def test_nul_and_invalid_text_survive_exactly(rig):
     )
     await rig.append(odd)
     await rig.letters.discard(one(odd), by="a\0", reason="r\0")
-    await rig.letters.restore(one(odd), by="ann")
+    await rig.letters.reopen(one(odd), by="ann")
     await rig.letters.redrive(Filter(kind="k\0", text="a\0b"), by="ann")
 
     detail = await rig.letters.get(odd.id)

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from streamapp.deadletters import BadRequest, Filter
-from streamapp.deadletters.repair import TOO_LARGE
+from streamapp.deadletters.actions import TOO_LARGE
 from streamapp.records import MAX_BODY, read_envelope
 from tests.deadletters.support import Rig, action, letter, one
 from tests.support.proxy import Proxy

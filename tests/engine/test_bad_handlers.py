@@ -6,6 +6,12 @@ from streamapp.delivery.crashes import CrashJournal
 from tests.support.waiting import eventually, until_equal
 
 
+def journal_in(folder):
+    journal = CrashJournal()
+    journal.open(folder)
+    return journal
+
+
 async def test_a_message_that_kills_the_worker_ends_as_a_dead_letter(site, jobs):
     site.configure({"kafka.session_timeout": "2s"})
     await site.cli("provision")
@@ -58,15 +64,14 @@ async def test_a_handler_that_starves_every_thread_still_stops_on_time(site, job
 
 
 def test_a_body_that_is_fatal_to_the_bridge_goes_on_unread_after_two_deaths(tmp_path):
-    path = tmp_path / "in-hand.json"
-    assert [CrashJournal(path).begin_keying(b"fatal") for _ in range(3)] == [True, True, False]
-    assert CrashJournal(path).begin_keying(b"harmless")
+    assert [journal_in(tmp_path).begin_keying(b"fatal") for _ in range(3)] == [True, True, False]
+    assert journal_in(tmp_path).begin_keying(b"harmless")
 
 
 def test_deaths_do_not_carry_over_to_a_recreated_topic(tmp_path):
     def record(timestamp):
         return SimpleNamespace(topic="jobs.in", partition=0, offset=7, timestamp=timestamp)
 
-    CrashJournal(tmp_path / "in-hand.json").blame([record(1000)])
-    journal = CrashJournal(tmp_path / "in-hand.json")
+    journal_in(tmp_path).blame([record(1000)])
+    journal = journal_in(tmp_path)
     assert (journal.deaths([record(1000)]), journal.deaths([record(2000)])) == (1, 0)

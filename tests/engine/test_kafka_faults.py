@@ -7,7 +7,7 @@ from aiokafka import AIOKafkaProducer, TopicPartition
 from aiokafka.admin import RecordsToDelete
 from aiokafka.record.default_records import _DefaultRecordBatchBuilderPy
 
-from streamapp.bridges.base import Inlet
+from streamapp.bridges.base import InputProducer
 from streamapp.connections.kafka import Kafka
 from streamapp.records import VERSION, Envelope
 from tests.support.waiting import eventually, until_equal
@@ -185,7 +185,7 @@ async def test_an_outsize_transport_id_does_not_block_the_bridge(site, jobs):
     await site.worker()
     kafka = Kafka(site.settings.kafka)
     envelope = Envelope(VERSION, "origin", 0, subject="s" * 10**6, transport_id="x" * 10**6)
-    await Inlet(site.plan("jobs"), kafka).write_once([(envelope, b'{"id": 1}')])
+    await InputProducer(site.plan("jobs"), kafka).write_once([(envelope, b'{"id": 1}')])
     await kafka.close()
     await until_equal(jobs.effects, ["1"])
 

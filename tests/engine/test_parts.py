@@ -14,8 +14,8 @@ import streamapp
 from streamapp import Message, records
 from streamapp.bridges.base import partition_for
 from streamapp.runtime.assignor import share_out
-from streamapp.settings.schedule import Schedule
-from tables.store import Bookmark, Store
+from streamapp.settings.backoff import Schedule
+from tables.store import Checkpoint, LocalStore
 from tests.support.waiting import eventually
 
 quick = settings(max_examples=200, derandomize=True, deadline=None, database=None)
@@ -93,20 +93,20 @@ def test_a_reopened_store_keeps_its_markers_through_a_compaction(tmp_path):
     marker = b'[1,"js:TELEGRAMS:1:1",0,null]'
     keys = [b"%d" % start for start in range(8)]
     for start, key in enumerate(keys):
-        store = Store(tmp_path / "store", lifetime=86400)
-        store.write([(key, marker)], Bookmark(start, key))
+        store = LocalStore(tmp_path / "store", lifetime=86400)
+        store.write([(key, marker)], Checkpoint(start, key))
         store.sweep()
         assert store.get(keys[: start + 1]) == [marker] * (start + 1)
         store.close()
 
 
 async def test_markers_expire_on_disk(tmp_path):
-    store = Store(tmp_path / "store", lifetime=1)
-    store.write([(b"old", b"marker")], Bookmark(0, b"old"))
+    store = LocalStore(tmp_path / "store", lifetime=1)
+    store.write([(b"old", b"marker")], Checkpoint(0, b"old"))
     written = time.time()
 
     def gone():
-        store.write([(b"new", b"marker")], Bookmark(1, b"new"))
+        store.write([(b"new", b"marker")], Checkpoint(1, b"new"))
         store.sweep()
         return store.get([b"old"]) == [None]
 
@@ -120,11 +120,11 @@ def test_a_full_disk_drops_the_store_and_names_the_remedy(tmp_path):
     """A limit on file size stands in for the disk."""
     code = f"""
 import os, pathlib, resource
-from tables.store import Bookmark, Store
-store = Store(pathlib.Path({str(tmp_path)!r}) / "store", lifetime=86400)
+from tables.store import Checkpoint, LocalStore
+store = LocalStore(pathlib.Path({str(tmp_path)!r}) / "store", lifetime=86400)
 resource.setrlimit(resource.RLIMIT_FSIZE, (2**20, 2**20))
 for offset in range(500):
-    store.write([(os.urandom(20), os.urandom(1000)) for _ in range(1000)], Bookmark(offset, b""))
+    store.write([(os.urandom(20), os.urandom(1000)) for _ in range(1000)], Checkpoint(offset, b""))
 """
     error = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
     assert "SetupError: the local store" in error

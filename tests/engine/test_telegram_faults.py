@@ -100,7 +100,7 @@ async def test_a_wiped_store_comes_back_and_an_offset_reset_refills_the_database
 
     shutil.rmtree(site.directory / ".streamapp")
     worker = await site.worker()
-    assert "Restored 300 markers" in worker.log
+    assert "Recovered 300 markers" in worker.log
     await telegrams.send(range(300), flight="CCA1532")
     await until_equal(lambda: worker.metric("streamapp_messages_total", outcome="duplicate"), 300)
     assert await worker.stop() == 0

@@ -9,8 +9,7 @@ from importlib.metadata import version
 import msgspec
 import pytest
 
-from streamapp.connections import overflow
-from streamapp.connections.kafka import Kafka
+from streamapp.connections.kafka import Kafka, overflow
 from streamapp.records import MAX_BODY, Overflow
 from tests.support.waiting import eventually, until_equal
 
@@ -170,7 +169,9 @@ async def test_a_worker_refuses_another_key_or_partition_count(site):
 
 async def test_pytables_in_the_environment_is_named(site, jobs):
     (site.directory / "other/tables").mkdir(parents=True)
-    (site.directory / "other/tables/__init__.py").write_text('"""PyTables."""\n')
+    (site.directory / "other/tables/__init__.py").write_text(
+        '"""PyTables, not changelog-backed."""\n'
+    )
     worker = site.launch(PYTHONPATH=str(site.directory / "other"))
     assert await worker.exited() == 1
     assert "PyTables has the same name" in worker.log

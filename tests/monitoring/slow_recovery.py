@@ -3,8 +3,8 @@
 import asyncio
 from pathlib import Path
 
-import tables.processed
-from streamapp.connections.topics import read
+import tables.changelog
+from streamapp.connections.kafka.ranges import read
 from tests.support.pipelines import jobs
 
 __all__ = ["jobs"]
@@ -17,4 +17,4 @@ async def _read_later(consumer, ranges):
         yield records
 
 
-tables.processed.read = _read_later
+tables.changelog.read = _read_later

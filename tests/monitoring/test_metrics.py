@@ -99,7 +99,7 @@ async def test_the_sources_backlog_shows_while_kafka_takes_nothing(site, telegra
             "pipelines.alarms.prefetch": 2,
             "nats.consumer_rules.max_ack_pending": 3,
             "nats.consumer_rules.ack_wait": "1s",
-            "pipelines.stall.module": "tests.monitoring.stalled_inlet",
+            "pipelines.stall.module": "tests.monitoring.stalled_bridge",
         }
     )
     worker = await site.worker()

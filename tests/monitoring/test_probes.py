@@ -82,7 +82,7 @@ async def test_probes_answer_while_a_table_is_restored(site):
     await eventually(lambda: worker.metric("streamapp_oldest_waiting_seconds"))
     assert await worker.metric("streamapp_lag_messages") == 3
     ready = await worker.get("/readyz")
-    assert (ready.status_code, ready.json()["reasons"]) == (503, ["jobs is restoring its table"])
+    assert (ready.status_code, ready.json()["reasons"]) == (503, ["jobs is recovering its table"])
     assert await worker.status("/livez") == 200
 
     (site.directory / "go-on").touch()

@@ -134,6 +134,6 @@ def test_an_endpoint_of_another_protocol_is_refused(tmp_path):
 
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "opentelemetry", None)
-    monkeypatch.delitem(sys.modules, "streamapp.tracing", raising=False)
+    monkeypatch.delitem(sys.modules, "streamapp.otel", raising=False)
     with pytest.raises(SetupError, match=r"pip install '\.\[otel\]'"):
-        __import__("streamapp.tracing")
+        __import__("streamapp.otel")

@@ -10,7 +10,7 @@ from aiokafka.admin import NewTopic
 from prometheus_client import REGISTRY
 
 from streamapp import DependencyDown, Nats, Pipeline, PipelineSettings
-from streamapp.bridges.base import Inlet
+from streamapp.bridges.base import InputProducer
 from streamapp.bridges.nats import nats_bridge
 from streamapp.connections.kafka import Kafka
 from streamapp.records import read_envelope
@@ -18,8 +18,8 @@ from streamapp.settings.plans import Plan
 from tests.support.waiting import eventually, until_equal
 
 
-class GatedInlet(Inlet):
-    """The real inlet, behind a gate that stands in for a Kafka outage."""
+class GatedProducer(InputProducer):
+    """The real producer, behind a gate that stands in for a Kafka outage."""
 
     def __init__(self, plan, kafka):
         super().__init__(plan, kafka)
@@ -42,7 +42,7 @@ class Rig:
         self.site = site
         self.url = url
         self.name = site.name
-        self.inlet = None
+        self.producer = None
         self._exits = contextlib.AsyncExitStack()
         site.configure({"nats.url": url, "kafka.partitions": 1})
 
@@ -78,7 +78,7 @@ class Rig:
     async def start(self, bridge=None, *, kafka_up=True):
         """Run a bridge until `stop` is called, and return it once it consumes."""
         bridge = bridge or self.bridge()
-        if self.inlet is None:
+        if self.producer is None:
             kafka = Kafka(self.plan.settings.kafka)
             self._exits.push_async_callback(kafka.close)
             topics = self.plan.topics
@@ -86,11 +86,11 @@ class Rig:
                 await admin.create_topics(
                     [NewTopic(topic, 1, 1) for topic in (topics.input, topics.overflow)]
                 )
-            self.inlet = GatedInlet(self.plan, kafka)
+            self.producer = GatedProducer(self.plan, kafka)
         if not kafka_up:
-            self.inlet.gate.clear()
+            self.producer.gate.clear()
         self._stop = asyncio.Event()
-        self.task = asyncio.create_task(bridge.run(self.inlet, self._stop))
+        self.task = asyncio.create_task(bridge.run(self.producer, self._stop))
         self._exits.push_async_callback(cancel, self.task)
         await eventually(lambda: self.metric("bridge_up") or self.metric("bridge_errors_total"))
         return bridge
@@ -104,7 +104,7 @@ class Rig:
 
     @property
     def bodies(self):
-        return [body for _, body in self.inlet.written]
+        return [body for _, body in self.producer.written]
 
     async def bridged(self, bodies):
         await until_equal(lambda: self.bodies, bodies, timeout=20)

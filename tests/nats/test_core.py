@@ -39,7 +39,7 @@ async def test_workers_share_the_subject(rig):
     async def both_have_received():
         sent.extend(bodies := numbered(20, len(sent)))
         await second.send(bodies)
-        return len({it.origin.split(":")[1] for it, _ in rig.inlet.written}) == 2
+        return len({it.origin.split(":")[1] for it, _ in rig.producer.written}) == 2
 
     await eventually(both_have_received)
     await until_equal(lambda: sorted(rig.bodies, key=int), sent)
@@ -53,11 +53,11 @@ async def test_a_flood_while_kafka_is_away_is_bounded_and_counted(
     monkeypatch.setattr(core, limit, value)
     bridge = await rig.start(kafka_up=False)
     await bridge.send([b"first"])
-    await eventually(lambda: rig.inlet.offered)
+    await eventually(lambda: rig.producer.offered)
     await bridge.send(flood := [body.ljust(1000) for body in numbered(3000)])
     await until_equal(lambda: rig.metric("bridge_dropped_total"), 2900)
 
-    rig.inlet.gate.set()
+    rig.producer.gate.set()
     await rig.stop()
     assert rig.bodies == [b"first", *flood[:100]]
     assert [record.args[1] for record in caplog.records if "dropped" in record.msg] == [1, 2899]
@@ -66,7 +66,7 @@ async def test_a_flood_while_kafka_is_away_is_bounded_and_counted(
 async def test_what_a_cancelled_bridge_held_counts_as_dropped(rig):
     bridge = await rig.start(kafka_up=False)
     await bridge.send([b"1"])
-    await eventually(lambda: rig.inlet.offered)
+    await eventually(lambda: rig.producer.offered)
     await cancel(rig.task)
     assert (rig.metric("bridge_dropped_total"), rig.metric("bridge_up")) == (1, 0)
 

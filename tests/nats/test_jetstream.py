@@ -8,7 +8,7 @@ from datetime import datetime
 import pytest
 
 from streamapp import PermanentError, SetupError
-from streamapp.bridges.nats import backlog, base, copies, pulling
+from streamapp.bridges.nats import base, buffer, copies, pulling
 from streamapp.bridges.nats.deliveries import envelope_of
 from tests.nats.rig import Rig, cancel, details, numbered, provision, trouble
 from tests.support.proxy import Proxy
@@ -85,7 +85,7 @@ async def test_a_backlog_goes_in_order_and_in_big_batches(rig):
     await rig.start()
     await rig.bridged(bodies)
     await rig.settled()
-    assert 500 < max(rig.inlet.offered) < 1.5 * pulling.BATCH
+    assert 500 < max(rig.producer.offered) < 1.5 * pulling.BATCH
 
 
 async def test_an_idle_stream_is_no_error(rig):
@@ -110,7 +110,7 @@ async def test_a_kafka_outage_spends_no_deliveries(rig):
     await eventually(lambda: len(answers) > 20 * 4 * 3 + 20)  # four reminders in each ack wait
     assert {answer.data for answer in answers} == {b"+WPI"}
     await until_equal(lambda: rig.metric("source_ack_pending_messages"), 20)
-    rig.inlet.gate.set()
+    rig.producer.gate.set()
 
     await rig.bridged(bodies)
     await rig.settled()
@@ -127,7 +127,7 @@ async def test_a_backoff_is_reported_and_honoured_as_the_ack_wait(rig):
 
     await rig.publish([b"1"])
     await eventually(lambda: len(answers) > 8)
-    rig.inlet.gate.set()
+    rig.producer.gate.set()
 
     await rig.settled()
     assert rig.bodies == [b"1"]
@@ -143,7 +143,7 @@ async def test_large_messages_wait_in_the_stream_while_kafka_is_away(rig):
     held = rig.metric("source_ack_pending_messages")
     assert held * 850_000 < 4 * pulling.BATCH_BYTES
     assert rig.metric("source_pending_messages") == 30 - held
-    rig.inlet.gate.set()
+    rig.producer.gate.set()
 
     await eventually(lambda: len(rig.bodies) >= 30)
     assert [body.strip() for body in rig.bodies] == [body.strip() for body in bodies]
@@ -161,24 +161,24 @@ async def test_a_message_above_the_byte_bound_flows(rig):
 
 
 async def test_a_lone_message_is_written_at_once_and_those_behind_it_gather(rig, monkeypatch):
-    monkeypatch.setattr(backlog, "LINGER", 3600)
+    monkeypatch.setattr(buffer, "LINGER", 3600)
     bridge = await rig.start()
     await rig.publish([b"1"])
     await rig.bridged([b"1"])
     await rig.publish([b"2", b"3"])
     await until_equal(lambda: len(bridge._deliveries.waiting), 2)
-    assert rig.inlet.offered == [1]
+    assert rig.producer.offered == [1]
 
 
 @pytest.mark.parametrize(
     ("count", "size", "last"),
-    [(backlog.PLENTY, 1, False), (1, backlog.PLENTY_BYTES, False), (1, 1, True)],
+    [(buffer.PLENTY, 1, False), (1, buffer.PLENTY_BYTES, False), (1, 1, True)],
 )
 async def test_no_pause_follows_many_messages_many_bytes_or_the_end(monkeypatch, count, size, last):
-    monkeypatch.setattr(backlog, "LINGER", 3600)
-    held, written = backlog.Backlog(), []
+    monkeypatch.setattr(buffer, "LINGER", 3600)
+    held, written = buffer.WriteBuffer(), []
 
-    class Inlet:
+    class InputProducer:
         async def write(self, batch):
             written.append(len(batch))
             if len(written) == 1:
@@ -188,12 +188,12 @@ async def test_no_pause_follows_many_messages_many_bytes_or_the_end(monkeypatch,
 
     for _ in range(count):
         held.add(None, size)
-    await asyncio.wait_for(held.write_to(Inlet()), 20)
+    await asyncio.wait_for(held.write_to(InputProducer()), 20)
     assert written == [count, 1]
 
 
 async def test_nothing_gathers_behind_a_consumer_that_allows_few_pending(rig, monkeypatch):
-    monkeypatch.setattr(backlog, "LINGER", 3600)
+    monkeypatch.setattr(buffer, "LINGER", 3600)
     await rig.add_stream()
     await rig.add_consumer(max_ack_pending=3)
     await rig.publish(bodies := numbered(20))
@@ -225,7 +225,7 @@ async def test_stopping_leaves_nothing_delivered_but_unwritten_and_it_can_run_ag
     await provision(bridge := rig.bridge())
     await rig.publish(bodies := numbered(8000))
     await rig.start(bridge, kafka_up=False)
-    rig.inlet.gate.set()
+    rig.producer.gate.set()
     await rig.stop()
 
     assert 0 < len(rig.bodies) == (await rig.consumer())["delivered"]["stream_seq"] < 8000
@@ -243,10 +243,10 @@ async def test_what_a_cancelled_bridge_held_comes_again_with_the_same_origin(rig
     await eventually(lambda: answers)
     await cancel(rig.task)
 
-    rig.inlet.gate.set()
+    rig.producer.gate.set()
     await rig.start(bridge)
     await rig.bridged([b"1"])
-    assert rig.inlet.written[0][0].origin == envelope_of(b"", answers[0].subject, b"").origin
+    assert rig.producer.written[0][0].origin == envelope_of(b"", answers[0].subject, b"").origin
 
 
 @pytest.mark.parametrize("case", ["during a pull", "between pulls", "in silence"])
@@ -258,17 +258,17 @@ async def test_a_deleted_consumer_is_created_again(rig, case, monkeypatch):
     if case == "in silence":
         await overhear(rig, "$JS.API.CONSUMER.MSG.NEXT.>")  # a listener suppresses the 503
     await rig.publish(numbered(6))
-    await eventually(lambda: rig.inlet.offered)
+    await eventually(lambda: rig.producer.offered)
     if case != "during a pull":
         await eventually(lambda: _no_pull_is_open(rig))
     await rig.js.delete_consumer("IN", "bridge")
-    rig.inlet.gate.set()
+    rig.producer.gate.set()
 
     await eventually(lambda: rig.metric("bridge_errors_total"))
     await rig.publish([b"after"])
     await eventually(lambda: b"after" in rig.bodies)
     await rig.settled()
-    assert len({envelope.origin for envelope, _ in rig.inlet.written}) == 7
+    assert len({envelope.origin for envelope, _ in rig.producer.written}) == 7
 
 
 async def _no_pull_is_open(rig):
@@ -292,10 +292,10 @@ async def test_a_late_acknowledgement_does_not_reach_a_recreated_work_queue(rig)
     await rig.add_stream(retention="workqueue")
     await rig.add_consumer()
     await rig.publish([b"new"])
-    rig.inlet.gate.set()
+    rig.producer.gate.set()
 
     await rig.bridged([b"old", b"new"])
-    assert len({envelope.origin for envelope, _ in rig.inlet.written}) == 2
+    assert len({envelope.origin for envelope, _ in rig.producer.written}) == 2
 
 
 @pytest.mark.parametrize("storage", ["kept", "wiped"])

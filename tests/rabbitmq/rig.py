@@ -6,7 +6,7 @@ from aiokafka.admin import NewTopic
 from prometheus_client import REGISTRY
 
 from streamapp import DependencyDown, Pipeline, PipelineSettings
-from streamapp.bridges.base import Inlet
+from streamapp.bridges.base import InputProducer
 from streamapp.bridges.rabbitmq import RabbitMqBridge
 from streamapp.connections.kafka import Kafka
 from streamapp.records import read_envelope
@@ -64,8 +64,8 @@ class Rig:
         if not self.kafka:
             await self.prepare_kafka()
         self.stopping = asyncio.Event()
-        inlet = Inlet(self.plan, self.kafka)
-        self.task = asyncio.create_task(self.bridge.run(inlet, self.stopping))
+        producer = InputProducer(self.plan, self.kafka)
+        self.task = asyncio.create_task(self.bridge.run(producer, self.stopping))
         await self.until_up(1)
 
     async def stop(self):

@@ -7,7 +7,7 @@ import pytest
 from aiormq import spec
 
 from streamapp import SetupError
-from streamapp.connections import overflow
+from streamapp.connections.kafka import overflow
 from streamapp.connections.rabbitmq import wire
 from streamapp.errors import StreamappError
 from tests.rabbitmq.rig import numbered

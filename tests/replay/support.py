@@ -4,7 +4,7 @@ import json
 import secrets
 import time
 
-from streamapp.bridges.base import Inlet
+from streamapp.bridges.base import InputProducer
 from streamapp.connections.kafka import Kafka
 from streamapp.deadletters import DeadLetters, Filter
 from streamapp.records import VERSION, Envelope
@@ -25,7 +25,9 @@ async def send(site, *jobs, transport_id=""):
         for _ in bodies
     ]
     async with contextlib.aclosing(_Kafka(site.settings.kafka)) as kafka:
-        await Inlet(site.plan("jobs"), kafka).write_once(list(zip(envelopes, bodies, strict=True)))
+        await InputProducer(site.plan("jobs"), kafka).write_once(
+            list(zip(envelopes, bodies, strict=True))
+        )
     return [envelope.origin for envelope in envelopes]
 
 

@@ -8,9 +8,9 @@ from datetime import UTC, datetime
 import asyncpg
 import pytest
 
+from streamapp.cluster.lag import read_lags
 from streamapp.connections.kafka import Kafka
 from streamapp.deadletters import Filter
-from streamapp.status import backlogs
 from tests.alarms.broker import dashboard_feed
 from tests.alarms.support import RtOffice, body
 from tests.replay.support import dead_letters, repair, settled
@@ -96,7 +96,7 @@ async def test_a_restored_backup_is_made_whole_by_a_replay_and_by_an_offset_rese
 
     async def caught_up():
         """All is read, and only the two that still fail are on the retry topics."""
-        found = await backlogs(Kafka(site.settings.kafka), PIPELINES)
+        found = await read_lags(Kafka(site.settings.kafka), PIPELINES)
         return all(it.lag == 0 and it.retries_waiting <= 1 for it in found)
 
     async with Broker(site) as broker, dashboard_feed(site) as publish:

@@ -6,7 +6,7 @@ import pytest
 from aiokafka.admin import NewTopic
 
 from streamapp.connections.kafka import Kafka
-from streamapp.connections.layout import TopicLayout
+from streamapp.connections.kafka.layout import TopicLayout
 from tests.security.kafka_admin import administrator
 from tests.security.support import findings
 from tests.support.waiting import eventually

@@ -11,7 +11,7 @@ import tomli_w
 from aiokafka import TopicPartition
 
 from streamapp.connections.kafka import Kafka
-from streamapp.connections.topics import extents, read
+from streamapp.connections.kafka.ranges import read, watermarks
 from streamapp.records import Topics
 from streamapp.settings.load import assign, load
 from streamapp.settings.model import KafkaSettings
@@ -81,10 +81,12 @@ class Site:
     def topics(self, pipeline):
         return Topics(self.name, pipeline)
 
-    def launch(self, **variables):
+    def launch(self, *, faust_options=("-A", "streamapp.app"), **variables):
         """Start a worker without waiting for it."""
         port = claim(self.directory)
-        self.workers.append(Worker(self.directory, self.environment | variables, port))
+        self.workers.append(
+            Worker(self.directory, self.environment | variables, port, faust_options)
+        )
         return self.workers[-1]
 
     async def worker(self, **variables):
@@ -125,7 +127,7 @@ class Site:
         async with Kafka(self.settings.kafka).consumer() as consumer:
             cluster = await consumer._client.fetch_all_metadata()
             partitions = [TopicPartition(topic, n) for n in cluster.partitions_for_topic(topic)]
-            everything = await extents(consumer, partitions)
+            everything = await watermarks(consumer, partitions)
             return [record async for batch in read(consumer, everything) for record in batch]
 
     async def dead_letters(self, pipeline):

@@ -13,12 +13,12 @@ from tests.support.waiting import eventually
 class Worker:
     """A real `faust worker` process."""
 
-    def __init__(self, directory, environment, port):
+    def __init__(self, directory, environment, port, faust_options=("-A", "streamapp.app")):
         self.url = f"http://127.0.0.1:{port}"
         self._log = directory / f"worker-{port}.log"
         with self._log.open("wb") as log:
             self.process = subprocess.Popen(
-                [Path(sys.executable).with_name("faust"), "-A", "streamapp.app", "worker"],
+                [Path(sys.executable).with_name("faust"), *faust_options, "worker"],
                 cwd=directory,
                 env=environment | {"STREAMAPP_MONITORING__ADDR": f"127.0.0.1:{port}"},
                 stdin=subprocess.DEVNULL,

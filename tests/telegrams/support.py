@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import nats
 
-from streamapp.delivery.reading import read_message
+from streamapp.delivery.decode import read_message
 from streamapp.records import VERSION, Envelope
 
 NOW = datetime.now(UTC)

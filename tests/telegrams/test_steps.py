@@ -9,7 +9,7 @@ import pytest
 
 from agents.telegrams import samples
 from streamapp import DUPLICATE, DependencyDown, Outcome
-from streamapp.delivery.reading import read_message
+from streamapp.delivery.decode import read_message
 from tests.postgres.pgbouncer import pgbouncer
 from tests.postgres.support import is_up, provision
 from tests.support.proxy import Proxy

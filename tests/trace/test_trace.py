@@ -8,7 +8,7 @@ import pytest
 
 from streamapp.connections.kafka import Kafka
 from streamapp.trace import trace
-from streamapp.trace.trails import MAX_STORIES
+from streamapp.trace.evidence import MAX_STORIES
 from tests.replay.support import repair, send, settled, site_with_history, use_ledger
 from tests.support.waiting import eventually
 

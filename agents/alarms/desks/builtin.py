@@ -24,6 +24,8 @@ _DESCRIBE = "SELECT status || ': ' || subject FROM desk_tickets WHERE id::text =
 
 
 class BuiltinDesk(Postgres, Desk):
+    """A ticket system that is a few tables in PostgreSQL."""
+
     idempotent = True
 
     def __init__(self) -> None:

@@ -26,6 +26,8 @@ _ANY_ZONE = timedelta(hours=15)
 
 
 class RtDesk(Desk):
+    """Request Tracker, through its REST 2 API."""
+
     def __init__(self, settings: RtSettings) -> None:
         self._settings = settings
         self._http = Http(

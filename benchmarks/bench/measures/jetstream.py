@@ -14,12 +14,12 @@ from benchmarks.bench.site import Site
 from benchmarks.bench.streams import Stream
 from benchmarks.bench.traffic import PARTITIONS, Traffic
 from benchmarks.bench.verify import Failed
-from tables.store import Bookmark, Store
+from tables.store import Checkpoint, LocalStore
 
 BACKLOG = 80_000
 SHORT_BACKLOG = 3_000
 KEYS = 10_000_000
-_BOOKMARK = Bookmark(0, b"bookmark")
+_CHECKPOINT = Checkpoint(0, b"bookmark")
 _COMPACTING = "rocksdb.compaction-pending", "rocksdb.num-running-compactions"
 
 
@@ -76,7 +76,7 @@ async def with_a_large_table(lab: Lab) -> Runs:
                 home = site.directory / site.settings.worker.data_dir / "0"
                 copy = home / f"{changelog}-{store.name}"
                 shutil.copytree(store, copy, copy_function=_link_or_copy)
-                await site.kafka.write(changelog, partition, [(_BOOKMARK.key, b"", ())])
+                await site.kafka.write(changelog, partition, [(_CHECKPOINT.key, b"", ())])
             figures = await drain(lab, site, source, traffic, worker := site.worker())
             if (held := await worker.metric("streamapp_table_keys")) < keys:
                 raise Failed(f"the worker's table has only {held:,.0f} keys")
@@ -90,9 +90,9 @@ async def with_a_large_table(lab: Lab) -> Runs:
 
 def _fill_stores(directory: Path, keys: int) -> Path:
     """Written directly, but in the order and with the options that a worker would have."""
-    stores = [Store(directory / str(partition), None) for partition in range(PARTITIONS)]
+    stores = [LocalStore(directory / str(partition), None) for partition in range(PARTITIONS)]
     for partition, batch in markers.history(keys):
-        stores[partition].write(batch, _BOOKMARK)
+        stores[partition].write(batch, _CHECKPOINT)
     for store in stores:
         # No worker writes this fast, so none would inherit the compactions that are now owed.
         store._db.flush()

@@ -15,7 +15,7 @@ from benchmarks.bench.process import Process
 from benchmarks.bench.site import Site
 from benchmarks.bench.traffic import PARTITIONS, Traffic
 from streamapp.bridges.sources import bridge_for
-from streamapp.connections.topics import extents, read
+from streamapp.connections.kafka.ranges import read, watermarks
 
 BACKLOG = 20_000
 
@@ -46,7 +46,7 @@ async def against_faststream(lab: Lab) -> Runs:
                 process = start(site)
                 ahead = await process.until("the first records", copied)
                 figures = await lab.race(process, copied, total, total, ahead)
-                batches = read(consumer, await extents(consumer, partitions))
+                batches = read(consumer, await watermarks(consumer, partitions))
                 found = [record.value async for batch in batches for record in batch]
                 verify.same("input records", traffic.bodies, found)
                 return figures

@@ -1,4 +1,4 @@
-"""Restoring a table from its changelog into an empty store."""
+"""Recovering a table from its changelog into an empty store."""
 
 import shutil
 import time
@@ -7,7 +7,7 @@ from benchmarks.bench import markers, verify
 from benchmarks.bench.lab import Figures, Lab, Runs
 from benchmarks.bench.site import Site
 from benchmarks.bench.traffic import PARTITIONS
-from tables.store import Store
+from tables.store import LocalStore
 
 KEYS = 1_000_000
 FAUST_SHARE = 10
@@ -23,14 +23,14 @@ async def against_faust(lab: Lab) -> Runs:
         worker = ours.worker()
         await worker.logged("Handling telegrams, partitions")
         started, cpu = time.monotonic(), worker.cpu()
-        await worker.logged(r"Restored \d+ markers", times=PARTITIONS)
+        await worker.logged(r"Recovered \d+ markers", times=PARTITIONS)
         figures = _figures(keys, time.monotonic() - started, worker.cpu() - cpu)
         worker.usage.terminate()
         await worker.logged("Stopped")
         ours.end_processes()
         home = ours.directory / ours.settings.worker.data_dir
         stores = [
-            Store(home / "0" / f"{ours.topics.changelog}-{n}", None) for n in range(PARTITIONS)
+            LocalStore(home / "0" / f"{ours.topics.changelog}-{n}", None) for n in range(PARTITIONS)
         ]
         for partition, batch in history:
             if stores[partition].get([key for key, _ in batch]) != [value for _, value in batch]:

@@ -9,7 +9,7 @@ from benchmarks.bench.peers import job
 from streamapp import Nats
 from streamapp.bridges.base import Arrival
 from streamapp.bridges.sources import bridge_for
-from streamapp.runtime import garbage
+from streamapp.runtime import gc_tuning
 from streamapp.settings.load import load
 from streamapp.settings.plans import load_plan
 
@@ -30,7 +30,9 @@ class Handler:
 async def main() -> None:
     plan = load_plan(load(), "telegrams")
     [output] = (need for need in plan.pipeline.needs if isinstance(need, Nats))
-    await asyncio.gather(bridge_for(plan).run(Handler(output), asyncio.Event()), garbage.collect())
+    await asyncio.gather(
+        bridge_for(plan).run(Handler(output), asyncio.Event()), gc_tuning.collect()
+    )
 
 
 uvloop.run(main())

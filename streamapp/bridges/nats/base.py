@@ -1,4 +1,4 @@
-"""What both NATS bridges do: outlast failures, and carry a backlog into Kafka."""
+"""What both NATS bridges do: outlast failures, and write what arrives to Kafka."""
 
 import asyncio
 import contextlib
@@ -6,8 +6,8 @@ import logging
 from collections.abc import Awaitable, Sequence
 
 from streamapp import metrics
-from streamapp.bridges.base import Bridge, Inlet
-from streamapp.bridges.nats.backlog import Backlog
+from streamapp.bridges.base import Bridge, InputProducer
+from streamapp.bridges.nats.buffer import WriteBuffer
 from streamapp.connections.nats import Nats
 from streamapp.connections.nats.connection import Connection
 from streamapp.connections.nats.link import Denied, Link, too_large
@@ -25,6 +25,8 @@ _REDIAL = 0.25
 
 
 class NatsBridge(Bridge):
+    """The reconnect loop and the health of a bridge from NATS."""
+
     name = "nats"
 
     def __init__(self, plan: Plan, nats: NatsSettings) -> None:
@@ -62,14 +64,16 @@ class NatsBridge(Bridge):
         await self._connection.close()
 
     async def _consume(self, link: Link, stop: asyncio.Event) -> None:
-        """Fill the backlog until ``stop`` is set, calling `_working` whenever that goes well."""
+        """Fill the buffer until ``stop`` is set, calling `_working` whenever that goes well."""
         raise NotImplementedError
 
-    async def _carry(self, backlog: Backlog, inlet: Inlet, stop: asyncio.Event) -> None:
+    async def _carry(
+        self, buffer: WriteBuffer, producer: InputProducer, stop: asyncio.Event
+    ) -> None:
         """Consume and write side by side, so that neither waits for the other."""
-        writer = asyncio.create_task(backlog.write_to(inlet))
+        writer = asyncio.create_task(buffer.write_to(producer))
         reader = asyncio.create_task(self._keep_consuming(stop))
-        reader.add_done_callback(lambda _: backlog.finish())
+        reader.add_done_callback(lambda _: buffer.finish())
         try:
             await asyncio.gather(reader, writer)
         finally:

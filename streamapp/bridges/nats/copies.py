@@ -20,6 +20,8 @@ _FLUSH_TIMEOUT = 0.7
 
 
 class Copies:
+    """A bounded queue of dead letters on their way to NATS."""
+
     def __init__(self, pipeline: str, connection: Connection, stream: Stream) -> None:
         self.stream = stream
         self._connection = connection

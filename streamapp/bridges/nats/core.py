@@ -7,9 +7,9 @@ import secrets
 import time
 
 from streamapp import metrics
-from streamapp.bridges.base import Inlet
-from streamapp.bridges.nats.backlog import Backlog
+from streamapp.bridges.base import InputProducer
 from streamapp.bridges.nats.base import NatsBridge, first_of
+from streamapp.bridges.nats.buffer import WriteBuffer
 from streamapp.connections.nats.headers import read_headers
 from streamapp.connections.nats.link import Denied, Link
 from streamapp.connections.nats.subjects import require_subject
@@ -26,12 +26,14 @@ _REPORT_INTERVAL = 10.0
 
 
 class CoreBridge(NatsBridge):
+    """Subscribes in a queue group, on every worker."""
+
     exclusive = False
 
     def __init__(self, plan: Plan, nats: NatsSettings) -> None:
         super().__init__(plan, nats)
         require_subject(self._consumer, f"pipelines.{plan.name}.consumer")
-        self._backlog = Backlog()
+        self._buffer = WriteBuffer()
         self._origin = f"nats:{secrets.token_hex(8)}"
         self._numbers = itertools.count(1)
         self._subscribed: Link | None = None
@@ -53,15 +55,15 @@ class CoreBridge(NatsBridge):
             return [Finding(resource, "ok", f"core NATS, queue group {self._consumer}")]
         return [Finding(resource, "wrong", "this user may not subscribe to it: allow that")]
 
-    async def run(self, inlet: Inlet, stop: asyncio.Event) -> None:
-        backlog = self._backlog = Backlog()
+    async def run(self, producer: InputProducer, stop: asyncio.Event) -> None:
+        buffer = self._buffer = WriteBuffer()
         try:
-            await self._carry(backlog, inlet, stop)
+            await self._carry(buffer, producer, stop)
         finally:
-            if unwritten := backlog.writing + len(backlog.waiting):
+            if unwritten := buffer.writing + len(buffer.waiting):
                 self._drop(unwritten)
             self._report(again=False)
-            self._backlog = Backlog()
+            self._buffer = WriteBuffer()
 
     async def _consume(self, link: Link, stop: asyncio.Event) -> None:
         async with link.subscription(self._subject, self._receive, self._consumer):
@@ -82,8 +84,8 @@ class CoreBridge(NatsBridge):
         return True
 
     def _receive(self, subject: bytes, _: bytes, body: bytes, block: bytes) -> None:
-        backlog, size = self._backlog, len(subject) + len(body) + len(block)
-        if len(backlog.waiting) >= MAX_WAITING or backlog.waiting_bytes >= MAX_WAITING_BYTES:
+        buffer, size = self._buffer, len(subject) + len(body) + len(block)
+        if len(buffer.waiting) >= MAX_WAITING or buffer.waiting_bytes >= MAX_WAITING_BYTES:
             self._drop(1)
             return
         headers = read_headers(block) if block else {}
@@ -96,7 +98,7 @@ class CoreBridge(NatsBridge):
             transport_id=headers.get("Nats-Msg-Id", ""),
             headers=headers,
         )
-        backlog.add((envelope, body), size)
+        buffer.add((envelope, body), size)
 
     def _drop(self, count: int) -> None:
         self._dropped.inc(count)

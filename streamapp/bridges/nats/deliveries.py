@@ -4,8 +4,8 @@ import asyncio
 import contextlib
 import time
 
-from streamapp.bridges.base import Arrival, Inlet
-from streamapp.bridges.nats.backlog import PLENTY, Backlog
+from streamapp.bridges.base import Arrival, InputProducer
+from streamapp.bridges.nats.buffer import PLENTY, WriteBuffer
 from streamapp.bridges.nats.source import Source
 from streamapp.connections.nats.headers import read_headers
 from streamapp.connections.nats.jetstream import SECOND, ConsumerConfig, ConsumerInfo
@@ -38,8 +38,8 @@ def envelope_of(subject: bytes, reply: str, block: bytes) -> Envelope:
     )
 
 
-class Deliveries(Backlog):
-    """A backlog that acknowledges what Kafka has confirmed. It outlives any one link."""
+class Deliveries(WriteBuffer):
+    """A buffer that acknowledges what Kafka has confirmed. It outlives any one link."""
 
     def __init__(self, source: Source) -> None:
         super().__init__()
@@ -93,12 +93,12 @@ class Deliveries(Backlog):
     def _can_gather(self) -> bool:
         return not 0 <= self.config.max_ack_pending < PLENTY
 
-    async def _write(self, inlet: Inlet, batch: list[Arrival]) -> None:
+    async def _write(self, producer: InputProducer, batch: list[Arrival]) -> None:
         self._writing, self._waiting = self._waiting, []
         self._write_began = time.monotonic()
         reminder = asyncio.create_task(self._remind())
         try:
-            await inlet.write(batch)
+            await producer.write(batch)
         finally:
             reminder.cancel()
         self._written += self._writing

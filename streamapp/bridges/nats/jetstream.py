@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 
 from streamapp import metrics
-from streamapp.bridges.base import Inlet
+from streamapp.bridges.base import InputProducer
 from streamapp.bridges.nats.base import NatsBridge
 from streamapp.bridges.nats.copies import Copies
 from streamapp.bridges.nats.deliveries import Deliveries
@@ -24,6 +24,8 @@ _LOOK_INTERVAL = 2.0
 
 
 class JetStreamBridge(NatsBridge):
+    """Pulls messages, and acknowledges each once Kafka has it."""
+
     def __init__(self, plan: Plan, nats: NatsSettings) -> None:
         super().__init__(plan, nats)
         api = JetStream(self._connection)
@@ -48,9 +50,9 @@ class JetStreamBridge(NatsBridge):
             findings.append(await self._copies.stream.survey())
         return findings
 
-    async def run(self, inlet: Inlet, stop: asyncio.Event) -> None:
+    async def run(self, producer: InputProducer, stop: asyncio.Event) -> None:
         try:
-            await self._carry(self._deliveries, inlet, stop)
+            await self._carry(self._deliveries, producer, stop)
             await self._deliveries.flush()
         finally:
             self._deliveries = Deliveries(self._source)

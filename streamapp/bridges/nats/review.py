@@ -57,7 +57,7 @@ def review_consumer(
         return f"run {command('consumer edit', stream, name, *flags)}"
 
     def takes(other: str) -> bool:
-        return all(any(overlap(other, it) for it in group) for group in (filters, held))
+        return all(any(overlap(other, pattern) for pattern in group) for group in (filters, held))
 
     def faults() -> Iterator[str]:
         replace = f"name another consumer, or remove it with {command('consumer rm', stream, name)}"
@@ -70,7 +70,7 @@ def review_consumer(
             )
         if config.headers_only:
             yield f"it delivers headers without bodies: {edit('--no-headers-only')}"
-        if not any(overlap(subject, it) for it in filters):
+        if not any(overlap(subject, pattern) for pattern in filters):
             yield f"{shown}, so it misses {subject}: {edit(f'--filter={subject}')}"
         for output in filter(takes, outputs):
             yield (

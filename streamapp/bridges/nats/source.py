@@ -9,13 +9,15 @@ from streamapp.connections.nats.jetstream import SECOND, ConsumerInfo, JetStream
 from streamapp.connections.nats.link import Denied, down
 from streamapp.connections.nats.streams import Stream, command, seconds
 from streamapp.connections.nats.subjects import require_name
-from streamapp.dependency import Finding
+from streamapp.dependency import Finding, ensure
 from streamapp.errors import SetupError
 from streamapp.settings.model import NatsSettings
 from streamapp.settings.plans import Plan
 
 
 class Source:
+    """The stream and consumer that one pipeline reads."""
+
     def __init__(
         self, api: JetStream, plan: Plan, nats: NatsSettings, consumer: str, outputs: Sequence[str]
     ) -> None:
@@ -50,11 +52,7 @@ class Source:
         return info
 
     async def ensure(self) -> None:
-        for finding in await self.survey():
-            if finding.state == "wrong":
-                raise SetupError(f"{finding.resource}: {finding.detail}")
-            if finding.create:
-                await finding.create()
+        await ensure("nats", self.survey)
 
     async def survey(self) -> list[Finding]:
         holders = await self._locate()

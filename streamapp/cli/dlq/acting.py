@@ -1,4 +1,4 @@
-"""``dlq redrive``, ``discard``, ``restore`` and ``reindex``."""
+"""``dlq redrive``, ``discard``, ``reopen`` and ``reindex``."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -8,16 +8,16 @@ import click
 from msgspec.structs import replace
 
 from streamapp.cli.dlq import editing
-from streamapp.cli.dlq.display import entries_word, print_readings
+from streamapp.cli.dlq.display import entries_word, print_previews
 from streamapp.cli.dlq.selecting import command_line, filter_options, is_everything
 from streamapp.cli.dlq.session import Ticker, catch_up, hints, note, with_letters
 from streamapp.cli.options import config_option, json_option
 from streamapp.cli.shared import login, print_json
-from streamapp.deadletters import DeadLetters, Filter, Report
+from streamapp.deadletters import ActionReport, DeadLetters, Filter
 from streamapp.errors import StreamappError
 from streamapp.redaction import printable
 
-_DONE = {"redrive": "Redrove", "discard": "Discarded", "restore": "Restored"}
+_DONE = {"redrive": "Redrove", "discard": "Discarded", "reopen": "Reopened"}
 
 
 def _action_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -60,7 +60,7 @@ def redrive(
         raise click.UsageError("an edited body replaces one entry's: give exactly one id")
     _require_scope(filter, everything)
 
-    async def work(letters: DeadLetters, progress: Callable[[Report], None]) -> Report:
+    async def work(letters: DeadLetters, progress: Callable[[ActionReport], None]) -> ActionReport:
         body = None
         if len(filter.ids) == 1 and (edit or body_file or dry_run):
             detail = await letters.get(filter.ids[0])
@@ -73,7 +73,7 @@ def redrive(
             elif edit:
                 body = await editing.from_editor(letters, detail, ask=not (as_json or dry_run))
             if not as_json and (body_file or dry_run):
-                print_readings(await letters.preview(detail, body))
+                print_previews(await letters.preview(detail, body))
                 click.echo()
         return await letters.redrive(
             filter,
@@ -94,12 +94,12 @@ def redrive(
 def discard(
     filter: Filter, everything: bool, reason: str, by: str, dry_run: bool, as_json: bool
 ) -> None:
-    """Give dead letters up, with a --reason. `restore` undoes it."""
+    """Give dead letters up, with a --reason. `reopen` undoes it."""
     _require_scope(filter, everything)
     if not (reason.strip() or dry_run):
         raise click.UsageError("say why with --reason: it goes into the audit trail")
 
-    async def work(letters: DeadLetters, progress: Callable[[Report], None]) -> Report:
+    async def work(letters: DeadLetters, progress: Callable[[ActionReport], None]) -> ActionReport:
         return await letters.discard(
             filter, by=by, reason=reason, dry_run=dry_run, progress=progress
         )
@@ -109,18 +109,18 @@ def discard(
 
 @click.command()
 @_action_options
-def restore(
+def reopen(
     filter: Filter, everything: bool, reason: str, by: str, dry_run: bool, as_json: bool
 ) -> None:
     """Reopen discarded dead letters."""
     _require_scope(filter, everything)
 
-    async def work(letters: DeadLetters, progress: Callable[[Report], None]) -> Report:
-        return await letters.restore(
+    async def work(letters: DeadLetters, progress: Callable[[ActionReport], None]) -> ActionReport:
+        return await letters.reopen(
             filter, by=by, reason=reason, dry_run=dry_run, progress=progress
         )
 
-    _act("restore", filter, work, as_json)
+    _act("reopen", filter, work, as_json)
 
 
 @click.command()
@@ -146,13 +146,13 @@ def _require_scope(filter: Filter, everything: bool) -> None:
 def _act(
     verb: str,
     filter: Filter,
-    work: Callable[[DeadLetters, Callable[[Report], None]], Awaitable[Report]],
+    work: Callable[[DeadLetters, Callable[[ActionReport], None]], Awaitable[ActionReport]],
     as_json: bool,
 ) -> None:
-    async def watched(letters: DeadLetters) -> Report:
-        latest = Report()
+    async def watched(letters: DeadLetters) -> ActionReport:
+        latest = ActionReport()
 
-        def progress(report: Report) -> None:
+        def progress(report: ActionReport) -> None:
             nonlocal latest
             latest = report
             ticker.show(f"{report.seen:,} of {report.matched:,}")
@@ -171,7 +171,7 @@ def _act(
         raise click.exceptions.Exit(1)
 
 
-def _print_report(verb: str, filter: Filter, report: Report) -> None:
+def _print_report(verb: str, filter: Filter, report: ActionReport) -> None:
     if not report.matched:
         return click.echo(f"Nothing to {verb}: no dead letter matches.")
     did = f"Would {verb}" if report.dry_run else _DONE[verb]
@@ -195,4 +195,4 @@ def _next_steps(verb: str, filter: Filter) -> None:
             ("What is left or failed again", "streamapp dlq list --groups"),
         )
     elif verb == "discard" and not is_everything(filter):
-        hints(("Reopen all that match", command_line("restore", replace(filter, status="open"))))
+        hints(("Reopen all that match", command_line("reopen", replace(filter, status="open"))))

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 import click
 
 from streamapp.cli.shared import print_table
-from streamapp.deadletters import Detail, Entry, Event, Group, Reading
+from streamapp.deadletters import Detail, Entry, Group, HistoryEvent, Preview
 from streamapp.records import MAX_BODY
 from streamapp.redaction import printable
 
@@ -23,22 +23,30 @@ def print_entries(entries: Sequence[Entry], *, with_status: bool) -> None:
     columns = ("Id", "Failed (UTC)", "Pipeline", "Status" if with_status else "Kind", "Message")
     rows = [
         (
-            it.id,
-            _time(it.at),
-            it.pipeline,
-            it.status if with_status else it.kind,
-            _cut(it.message_id, 40),
-            _cut(it.error, _ERROR_SHOWN),
+            entry.id,
+            _time(entry.at),
+            entry.pipeline,
+            entry.status if with_status else entry.kind,
+            _cut(entry.message_id, 40),
+            _cut(entry.error, _ERROR_SHOWN),
         )
-        for it in entries
+        for entry in entries
     ]
     _print_rows((*columns, "Error"), rows)
 
 
 def print_groups(groups: Sequence[Group]) -> None:
     rows = [
-        (it.id, it.count, it.pipeline, it.kind, _time(it.first), _time(it.last), it.cause)
-        for it in groups
+        (
+            group.id,
+            group.count,
+            group.pipeline,
+            group.kind,
+            _time(group.first),
+            _time(group.last),
+            group.cause,
+        )
+        for group in groups
     ]
     columns = ("Group", "Count", "Pipeline", "Kind", "First (UTC)", "Last (UTC)", "Cause")
     _print_rows(columns, rows)
@@ -65,7 +73,10 @@ def print_detail(detail: Detail, edited: bytes | None) -> None:
         if value:
             click.echo(f"{name:13}{printable(value)}")
     _section("Headers", (f"{name}: {value}" for name, value in letter.headers.items()))
-    _section("Attempts", (f"{_time(it.at)}  {it.attempt}: {it.error}" for it in letter.attempts))
+    _section(
+        "Attempts",
+        (f"{_time(failure.at)}  {failure.attempt}: {failure.error}" for failure in letter.attempts),
+    )
     _section("History", map(_event, detail.history))
     _section(f"Body, {entry.size:,} bytes", _lines(letter.exact_body(), entry.size))
     if edited is not None:
@@ -76,11 +87,14 @@ def print_detail(detail: Detail, edited: bytes | None) -> None:
         )
 
 
-def print_readings(readings: Sequence[Reading]) -> None:
+def print_previews(readings: Sequence[Preview]) -> None:
     lines = []
-    for it in readings:
-        about = it.error or ", ".join(it.identity)
-        lines += [f"{it.verdict}: {about}" if about else it.verdict, *it.value.splitlines()]
+    for preview in readings:
+        about = preview.error or ", ".join(preview.identity)
+        lines += [
+            f"{preview.verdict}: {about}" if about else preview.verdict,
+            *preview.value.splitlines(),
+        ]
     _section("The pipeline now reads it as", lines)
 
 
@@ -94,7 +108,8 @@ def _print_rows(columns: Sequence[str], rows: Sequence[Sequence[object]]) -> Non
     if not sys.stdout.isatty():
         return print_table(columns, rows)
     cells = [
-        [f"{it:,}" if isinstance(it, int) else printable(str(it)) for it in row] for row in rows
+        [f"{cell:,}" if isinstance(cell, int) else printable(str(cell)) for cell in row]
+        for row in rows
     ]
     widths = [max(map(len, column)) for column in zip(columns, *cells, strict=True)]
 
@@ -118,7 +133,7 @@ def _section(title: str, lines: Iterable[str]) -> None:
         click.echo("\n".join(f"  {printable(line)}" for line in lines))
 
 
-def _event(event: Event) -> str:
+def _event(event: HistoryEvent) -> str:
     words = [
         event.what.replace("_", " "),
         event.link and f"as {event.link}",

@@ -6,7 +6,7 @@ from typing import BinaryIO
 
 import click
 
-from streamapp.cli.dlq.display import print_readings
+from streamapp.cli.dlq.display import print_previews
 from streamapp.deadletters import DeadLetters, Detail
 from streamapp.errors import StreamappError
 from streamapp.records import MAX_BODY
@@ -36,7 +36,7 @@ async def from_editor(letters: DeadLetters, detail: Detail, *, ask: bool) -> byt
             raise StreamappError("the body is empty or unchanged, so nothing was redriven")
         if not (ask and sys.stdin.isatty()):
             return body
-        print_readings(await letters.preview(detail, body))
+        print_previews(await letters.preview(detail, body))
         choices = click.Choice(["yes", "edit", "no"])
         answer = click.prompt("\nRedrive this", type=choices, default="edit", err=True)
         if answer == "yes":

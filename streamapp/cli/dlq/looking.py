@@ -144,7 +144,7 @@ async def _describe(letters: DeadLetters, detail: Detail) -> None:
             ("Give it up", f"streamapp dlq discard {entry.id} --reason WHY"),
         )
     elif entry.status == "discarded":
-        hints(("Undo", f"streamapp dlq restore {entry.id}"))
+        hints(("Undo", f"streamapp dlq reopen {entry.id}"))
     elif links := [event.link for event in detail.history if event.link]:
         hints(*(("Its new entry", f"streamapp dlq show {link}") for link in links))
 

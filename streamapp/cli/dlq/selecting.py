@@ -28,7 +28,7 @@ _OPTIONS = (
         "--status",
         type=click.Choice([*STATUSES, "any"], case_sensitive=False),
         default="open",
-        help="Default: open; for restore, discarded.",
+        help="Default: open; for reopen, discarded.",
     ),
     click.option("--since", type=TIME, help="Failed at or after this time, or this long ago: 2h."),
     click.option("--until", type=TIME, help="Failed before this time, or this long ago."),

@@ -15,6 +15,8 @@ from streamapp.text import read_text
 
 
 class Connection:
+    """Hands out a live `Link`, and makes a new one when it is lost."""
+
     def __init__(self, settings: NatsSettings, name: str) -> None:
         urls = filter(None, map(str.strip, settings.url.get_secret_value().split(",")))
         self._servers = [_server(url, settings.auth) for url in urls]

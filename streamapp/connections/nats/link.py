@@ -44,7 +44,7 @@ class NoResponder(DependencyDown):
         super().__init__("nats", f"no stream or service answers on {subject}")
 
 
-class _Batch:
+class _Replies:
     """Messages on one subject, and the reply or error that each has met so far."""
 
     def __init__(self, subject: str, size: int) -> None:
@@ -66,11 +66,13 @@ class _Batch:
 
 
 class Link:
+    """One logged-in connection, with deadlines on its requests."""
+
     def __init__(self) -> None:
         self.lost: asyncio.Future[DependencyDown] = asyncio.get_running_loop().create_future()
         """Gives the reason, once the link has ended."""
         self._client = RawClient(self._ended)
-        self._batches: dict[int, _Batch] = {}
+        self._batches: dict[int, _Replies] = {}
         self._numbers = itertools.count()
         self._subscribed: dict[str, str] = {}
         self._inbox = ""
@@ -152,7 +154,9 @@ class Link:
         self.require_open()
         if subjects:
             rest = b" %b %d\r\n%b\r\n" % (reply.encode(), len(body), body)
-            await self._client.send(b"".join([b"PUB " + it.encode() + rest for it in subjects]))
+            await self._client.send(
+                b"".join([b"PUB " + asked.encode() + rest for asked in subjects])
+            )
 
     @contextlib.asynccontextmanager
     async def subscription(
@@ -183,8 +187,8 @@ class Link:
             raise self.lost.result().with_traceback(None)
 
     @contextlib.contextmanager
-    def _batch(self, subject: str, size: int) -> Iterator[tuple[int, _Batch]]:
-        batch = self._batches[number := next(self._numbers)] = _Batch(subject, size)
+    def _batch(self, subject: str, size: int) -> Iterator[tuple[int, _Replies]]:
+        batch = self._batches[number := next(self._numbers)] = _Replies(subject, size)
         if self.lost.done():
             batch.fail(self.lost.result())
         try:
@@ -192,7 +196,7 @@ class Link:
         finally:
             del self._batches[number]
 
-    async def _publish(self, batch: _Batch, messages: Sequence[Publication], inbox: str) -> None:
+    async def _publish(self, batch: _Replies, messages: Sequence[Publication], inbox: str) -> None:
         """With an inbox, each message's reply subject is that with the message's index."""
         subject, prefix, limit = batch.subject.encode(), inbox.encode(), self.max_payload
         commands: list[bytes] = []
@@ -214,7 +218,7 @@ class Link:
                 commands += (b"PUB %b %d\r\n" % (route, size), body, b"\r\n")
         await self._client.send(b"".join(commands))
 
-    async def _wait(self, batch: _Batch) -> None:
+    async def _wait(self, batch: _Replies) -> None:
         if batch.open and not (await asyncio.wait([batch.done], timeout=TIMEOUT))[0]:
             about = f" on {batch.subject}" if batch.subject else ""
             batch.fail(down(f"no answer{about} within {TIMEOUT} s"))

@@ -10,9 +10,9 @@ from streamapp.connections.nats.streams import Stream
 from streamapp.connections.nats.subjects import require_name, require_subject
 from streamapp.dependency import Dependency, Finding
 from streamapp.errors import DependencyDown, SetupError
+from streamapp.settings.backoff import Schedule
 from streamapp.settings.model import Settings
 from streamapp.settings.pipeline import RetrySettings
-from streamapp.settings.schedule import Schedule
 
 # The server keeps every id of the window in memory, hence an upper limit.
 _SHORTEST_WINDOW, _LONGEST_WINDOW = 600.0, 86400.0

@@ -81,6 +81,8 @@ class Broker:
 
 
 class Link(TransportFactory):
+    """One logged-in connection, whose calls fail as soon as it is lost."""
+
     def __init__(self, broker: Broker) -> None:
         self.wire = Wire(broker.heartbeat)
         self.connection = aio_pika.Connection(broker.url, ssl_context=broker.tls)

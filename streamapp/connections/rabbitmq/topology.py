@@ -16,7 +16,7 @@ from aiormq.exceptions import (
 )
 
 from streamapp.connections.rabbitmq.link import NAME, Broker, Link, ignore
-from streamapp.dependency import Finding
+from streamapp.dependency import Finding, ensure
 from streamapp.errors import DependencyDown, SetupError
 from streamapp.redaction import explain
 from streamapp.settings.pipeline import PipelineSettings
@@ -27,6 +27,8 @@ _DURABLE = {"durable": True, "auto_delete": False}
 
 
 class Topology:
+    """The queue, exchange and bindings that one pipeline reads from."""
+
     def __init__(self, broker: Broker, options: PipelineSettings) -> None:
         self._broker = broker
         self._options = options
@@ -73,7 +75,9 @@ class Topology:
         resource = f"RabbitMQ binding of {self.queue} to {self.exchange}"
         if self._unbound or "missing" in (exchange.state, queue.state):
             ends = {"source": self.exchange, "destination": self.queue, "destination_type": "queue"}
-            command = self._command("bindings", *({**ends, "routing_key": it} for it in self._keys))
+            command = self._command(
+                "bindings", *({**ends, "routing_key": routing_key} for routing_key in self._keys)
+            )
             findings.append(Finding(resource, "missing", self._wanted_binding, self._bind, command))
         elif self._options.exchange_type == "direct" and not self._keys_given:
             detail = 'a direct exchange knows no wildcard "#": set routing_keys'
@@ -81,9 +85,7 @@ class Topology:
         return findings
 
     async def repair(self) -> None:
-        for finding in await self.survey():
-            if finding.create:
-                await finding.create()
+        await ensure(NAME, self.survey)
 
     async def bind_given_keys(self, link: Link) -> None:
         """AMQP cannot list bindings, so those in the settings are made again, which is harmless."""
@@ -97,7 +99,9 @@ class Topology:
         """None where the broker lets this user consume from the queue, but not look at it."""
         if not self._queue_hidden:
             try:
-                queue = await link.on_channel(lambda it: it.declare_queue(self.queue, passive=True))
+                queue = await link.on_channel(
+                    lambda channel: channel.declare_queue(self.queue, passive=True)
+                )
             except ChannelAccessRefused:
                 self._queue_hidden = True
             else:
@@ -192,13 +196,14 @@ class Topology:
     def _command(self, kind: str, *definitions: Mapping[str, object]) -> str:
         """An import only adds, and unlike rabbitmqadmin it needs no plugin."""
         common = {"vhost": self._broker.url.path[1:] or "/", "arguments": {}}
-        text = json.dumps({kind: [{**common, **it} for it in definitions]})
+        text = json.dumps({kind: [{**common, **definition} for definition in definitions]})
         return f"printf %s {shlex.quote(text)} | rabbitmqctl import_definitions"
 
     async def _create_exchange(self) -> None:
         kind = self._options.exchange_type
         await self._create(
-            self._wanted_exchange, lambda it: it.declare_exchange(self.exchange, kind, durable=True)
+            self._wanted_exchange,
+            lambda channel: channel.declare_exchange(self.exchange, kind, durable=True),
         )
         self._unbound = True
 

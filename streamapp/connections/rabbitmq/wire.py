@@ -23,7 +23,7 @@ _HEARTBEAT_FRAME = _FRAME.pack(_HEARTBEAT, 0, 0) + b"\xce"
 _HEARTBEAT_GRACE = 2
 
 
-class Delivery(NamedTuple):
+class RawDelivery(NamedTuple):
     tag: int
     exchange: str
     routing_key: str
@@ -48,14 +48,14 @@ class Wire(asyncio.StreamReaderProtocol):
         self._heartbeat = heartbeat
         self._silent_seconds = 0
         self._unread = b""
-        self._waiting: list[Delivery] = []
+        self._waiting: list[RawDelivery] = []
         self._waiting_bytes = 0
         # The delivery being put together: its channel, the frames so far, the body still to come.
         self._channel: int | None = None
         self._frames: list[bytes] = []
         self._remaining = 0
 
-    def take(self) -> list[Delivery]:
+    def take(self) -> list[RawDelivery]:
         deliveries, was_full = self._waiting, self._full
         self._waiting, self._waiting_bytes = [], 0
         self.changed.clear()
@@ -141,7 +141,7 @@ class Wire(asyncio.StreamReaderProtocol):
         routing_key, _ = short_text(method, at)
         if not self.lost.done():
             body = b"".join(pieces)
-            self._waiting.append(Delivery(tag, exchange, routing_key, header[12:], body))
+            self._waiting.append(RawDelivery(tag, exchange, routing_key, header[12:], body))
             self._waiting_bytes += len(header) + len(body)
 
     def _count_silence(self) -> None:

@@ -10,7 +10,7 @@ from aiohttp.typedefs import Handler
 from streamapp.runtime.application import Application
 from streamapp.runtime.reports import Reporter
 from streamapp.settings.plans import Plan
-from streamapp.web.console import actions, entries, lists, overview, tracing
+from streamapp.web.console import actions, entries, lists, overview, trace
 from streamapp.web.console.access import admit
 from streamapp.web.console.context import CONSOLE, USER, Console
 from streamapp.web.console.problems import LOCKED, Problem, problem_of
@@ -31,14 +31,15 @@ _HEADERS = {
 }
 
 
-def mount(app: Application, plans: Sequence[Plan], reporter: Reporter) -> None:
+def mount(app: Application, plans: Sequence[Plan], reporter: Reporter) -> Console:
     pages = web.Application(middlewares=[_guard])
     pages[CONSOLE] = Console(app, plans, reporter)
     pages.on_response_prepare.append(_add_headers)
     pages.router.add_get("/console.css", _stylesheet)
-    for module in (overview, lists, entries, actions, tracing):
+    for module in (overview, lists, entries, actions, trace):
         pages.add_routes(module.routes)
     app.pages.add_subapp(ROOT, pages)
+    return pages[CONSOLE]
 
 
 @web.middleware

@@ -1,4 +1,4 @@
-"""Redrive, discard and restore: the question, the start, and the progress."""
+"""Redrive, discard and reopen: the question, the start, and the progress."""
 
 import asyncio
 import re
@@ -18,7 +18,7 @@ from streamapp.web.console.rendering import redirect, render, url
 
 routes = web.RouteTableDef()
 
-_ACTION = "/{action:redrive|discard|restore}"
+_ACTION = "/{action:redrive|discard|reopen|restore}"
 _JOB_ID = "[0-9a-f]{16}"
 _CAUSES_SHOWN = 8
 _MAX_REASON = 1000
@@ -26,7 +26,7 @@ _MAX_REASON = 1000
 
 @routes.get(_ACTION)
 async def ask(request: web.Request) -> web.Response:
-    action, dead_letters = request.match_info["action"], request.app[CONSOLE].dead_letters
+    action, dead_letters = _action_of(request), request.app[CONSOLE].dead_letters
     # Pinned, so that the action covers what was counted here and nothing that fails later.
     terms = {"until": datetime.now(UTC).isoformat(), **_terms_for(action, terms_of(request))}
     async with asyncio.timeout(PAGE_TIMEOUT):
@@ -41,7 +41,7 @@ async def ask(request: web.Request) -> web.Response:
 @routes.post(_ACTION)
 async def act(request: web.Request) -> web.Response:
     fields, _ = await read_form(request)
-    return await start(request, request.match_info["action"], terms_of(request), fields)
+    return await start(request, _action_of(request), terms_of(request), fields)
 
 
 async def start(
@@ -68,9 +68,9 @@ async def start(
         dry_run=dry_run,
         rate=rate_of(fields.get("rate", "")),
     )
-    office, filter = console.dead_letters, filter_of(terms)
-    redrive = partial(office.redrive, body=body, force="force" in fields, rate=job.rate)
-    call = redrive if action == "redrive" else getattr(office, action)
+    dead_letters, filter = console.dead_letters, filter_of(terms)
+    redrive = partial(dead_letters.redrive, body=body, force="force" in fields, rate=job.rate)
+    call = redrive if action == "redrive" else getattr(dead_letters, action)
     console.require_kafka()
     job = await console.jobs.start(
         job,
@@ -102,8 +102,13 @@ async def stop(request: web.Request) -> web.Response:
     return redirect(url(f"/jobs/{request.match_info['id']}"))
 
 
+def _action_of(request: web.Request) -> str:
+    """``restore`` is the first release's name for reopening."""
+    return request.match_info["action"].replace("restore", "reopen")
+
+
 def _terms_for(action: str, terms: Mapping[str, str]) -> dict[str, str]:
     """Narrowed to the status that the action applies to."""
     if action == "redrive" and terms.get("status") == "redriving":
         return dict(terms)
-    return {**terms, "status": "discarded" if action == "restore" else "open"}
+    return {**terms, "status": "discarded" if action == "reopen" else "open"}

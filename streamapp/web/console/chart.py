@@ -21,7 +21,7 @@ class Chart:
 def chart(points: Sequence[Point]) -> Chart:
     counts = [point.open for point in points]
     scale = (digit * 10**power for power in itertools.count() for digit in (2, 4, 6, 8, 10))
-    top = next(it for it in scale if it >= max(counts))
+    top = next(mark for mark in scale if mark >= max(counts))
     steps = (
         f"{'V' if number else 'M0 '}{100 * (1 - count / top):.1f}"
         f"H{100 * (number + 1) / len(counts):.1f}"

@@ -17,6 +17,8 @@ PAGE_TIMEOUT = 8.0
 
 
 class Console:
+    """The state that one worker's console pages share."""
+
     def __init__(self, app: Application, plans: Sequence[Plan], reporter: Reporter) -> None:
         self.app = app
         self.plans = plans
@@ -25,8 +27,6 @@ class Console:
         self.tracing = asyncio.Semaphore(2)
         """Traces read whole topics, on the loop that also handles messages."""
         self._dead_letters: DeadLetters | None = None
-        app.before_leaving.append(self.jobs.close)
-        app.after_leaving.append(self._close)
 
     @property
     def dead_letters(self) -> DeadLetters:
@@ -42,7 +42,7 @@ class Console:
         if all(problems):
             raise DependencyDown("kafka", problems[0] or "")
 
-    async def _close(self) -> None:
+    async def close(self) -> None:
         if self._dead_letters:
             await self._dead_letters.close()
 

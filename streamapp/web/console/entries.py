@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 
 from aiohttp import web
 
-from streamapp.deadletters import BadRequest, Detail, Reading
+from streamapp.deadletters import BadRequest, Detail, Preview
 from streamapp.errors import StreamappError
 from streamapp.records import MAX_BODY
 from streamapp.web.console import actions, editing
@@ -25,10 +25,10 @@ _WATCHED_FOR = timedelta(seconds=30)
 
 @routes.get("/dead-letters/{id}")
 async def show(request: web.Request) -> web.Response:
-    office, detail = request.app[CONSOLE].dead_letters, await _detail(request)
+    dead_letters, detail = request.app[CONSOLE].dead_letters, await _detail(request)
     entry, history = detail.entry, detail.history
     was_edited = any(event.edited for event in history)
-    body = None if entry.too_large else await _if_at_hand(office.body(detail))
+    body = None if entry.too_large else await _if_at_hand(dead_letters.body(detail))
     return render(
         request,
         "entry",
@@ -38,17 +38,17 @@ async def show(request: web.Request) -> web.Response:
         received=datetime.fromtimestamp(detail.letter.first_received, UTC),
         body=detail.letter.body.encode() if body is None else body,
         was_edited=was_edited,
-        edited=await _if_at_hand(office.edited_body(detail)) if was_edited else None,
+        edited=await _if_at_hand(dead_letters.edited_body(detail)) if was_edited else None,
         watching=entry.status == "redriving" and datetime.now(UTC) - history[-1].at < _WATCHED_FOR,
     )
 
 
 @routes.get("/dead-letters/{id}/{which:body|edited-body}")
 async def download(request: web.Request) -> web.Response:
-    office, detail = request.app[CONSOLE].dead_letters, await _detail(request)
+    dead_letters, detail = request.app[CONSOLE].dead_letters, await _detail(request)
     which = request.match_info["which"]
     async with asyncio.timeout(PAGE_TIMEOUT):
-        body = await (office.body if which == "body" else office.edited_body)(detail)
+        body = await (dead_letters.body if which == "body" else dead_letters.edited_body)(detail)
     if body is None:
         raise web.HTTPNotFound
     return web.Response(
@@ -60,12 +60,12 @@ async def download(request: web.Request) -> web.Response:
 
 @routes.get("/dead-letters/{id}/edit")
 async def edit(request: web.Request) -> web.Response:
-    office, detail = request.app[CONSOLE].dead_letters, await _detail(request)
+    dead_letters, detail = request.app[CONSOLE].dead_letters, await _detail(request)
     if detail.entry.status != "open":
         advice = "Someone has acted on this one already: its history says who."
         raise Problem(409, "Only an open dead letter can be edited", advice)
     async with asyncio.timeout(PAGE_TIMEOUT):
-        body = b"" if detail.entry.too_large else await office.body(detail)
+        body = b"" if detail.entry.too_large else await dead_letters.body(detail)
     return _editor(request, detail, body, editing.usual_line_end(body), {}, None)
 
 
@@ -92,7 +92,7 @@ def _editor(
     body: bytes,
     line_end: str,
     fields: dict[str, str],
-    readings: list[Reading] | None,
+    readings: list[Preview] | None,
 ) -> web.Response:
     return render(
         request,

@@ -11,9 +11,9 @@ from collections.abc import Callable, Coroutine
 from datetime import UTC, datetime, timedelta
 from typing import Any, TypeAlias
 
-from streamapp.connections.control import Control
 from streamapp.connections.kafka import Kafka
-from streamapp.deadletters import Report
+from streamapp.connections.kafka.control import ControlTopic
+from streamapp.deadletters import ActionReport
 from streamapp.errors import StreamappError
 from streamapp.records import JobReport, JobStop
 from streamapp.redaction import explain
@@ -22,7 +22,7 @@ from streamapp.web.console.problems import Problem
 
 log = logging.getLogger(__name__)
 
-Work: TypeAlias = Callable[[Callable[[Report], None]], Coroutine[Any, Any, Report]]
+Work: TypeAlias = Callable[[Callable[[ActionReport], None]], Coroutine[Any, Any, ActionReport]]
 
 MAX_RUNNING = 8
 _MAX_KEPT = 20
@@ -36,8 +36,10 @@ _RELAY = 4.0
 
 
 class Jobs:
+    """This worker's running actions, and a view of the other workers'."""
+
     def __init__(self, kafka: Kafka, reporter: Reporter) -> None:
-        self._control = Control(kafka)
+        self._control = ControlTopic(kafka)
         self._reporter = reporter
         self._jobs: dict[str, JobReport] = {}
         self._running: dict[str, asyncio.Task[None]] = {}
@@ -93,7 +95,7 @@ class Jobs:
         return list(self._jobs.values())
 
     async def _supervise(self, job: JobReport, work: Work) -> None:
-        def progress(report: Report) -> None:
+        def progress(report: ActionReport) -> None:
             _note(job, report)
             if job.note:
                 raise asyncio.CancelledError
@@ -103,7 +105,7 @@ class Jobs:
             while not (task.done() or job.note):
                 self._reporter.announce()
                 await asyncio.wait([task], timeout=_TICK)
-                if stop := self._reporter.facts.read(f"stop/{job.id}", JobStop):
+                if stop := self._reporter.state.read(f"stop/{job.id}", JobStop):
                     job.note = f"Stopped by {stop.by}"
             await asyncio.wait([task], timeout=_STOP_GRACE)
             task.cancel()
@@ -124,7 +126,7 @@ class Jobs:
             log.info("A %s from the console by %s: %s", job.action, job.by, summary)
 
 
-def _note(job: JobReport, report: Report) -> None:
+def _note(job: JobReport, report: ActionReport) -> None:
     job.matched, job.seen, job.done = report.matched, report.seen, report.done + report.resent
     job.skipped = dict(list(report.skipped.items())[:_MAX_REASONS])
 

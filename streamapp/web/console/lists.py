@@ -18,19 +18,21 @@ _EXPORT_STALL = 60.0
 
 @routes.get("/groups")
 async def groups(request: web.Request) -> web.Response:
-    office, terms = request.app[CONSOLE].dead_letters, terms_of(request)
+    dead_letters, terms = request.app[CONSOLE].dead_letters, terms_of(request)
     filter = filter_of(terms)
     async with asyncio.timeout(PAGE_TIMEOUT):
-        found, count = await asyncio.gather(office.groups(filter), office.count(filter))
+        found, count = await asyncio.gather(dead_letters.groups(filter), dead_letters.count(filter))
     return render(request, "groups", terms=terms, groups=found, count=count)
 
 
 @routes.get("/dead-letters")
 async def entries(request: web.Request) -> web.Response:
-    office, terms = request.app[CONSOLE].dead_letters, terms_of(request)
+    dead_letters, terms = request.app[CONSOLE].dead_letters, terms_of(request)
     filter, after = filter_of(terms), request.query.get("after")
     async with asyncio.timeout(PAGE_TIMEOUT):
-        page, count = await asyncio.gather(office.page(filter, after=after), office.count(filter))
+        page, count = await asyncio.gather(
+            dead_letters.page(filter, after=after), dead_letters.count(filter)
+        )
     return render(request, "list", terms=terms, page=page, count=count, after=after)
 
 

@@ -9,10 +9,10 @@ from typing import TypeVar
 
 from aiohttp import web
 
+from streamapp.cluster.lag import PipelineLag, read_lags
 from streamapp.deadletters import Counts, Point
 from streamapp.errors import StreamappError
 from streamapp.records import Pause, PipelineReport, WorkerReport
-from streamapp.status import Backlog, backlogs
 from streamapp.web.console.chart import Chart, chart
 from streamapp.web.console.context import CONSOLE, USER, Console
 from streamapp.web.console.problems import LOCKED, Problem, problem_of
@@ -34,7 +34,7 @@ class Standing:
     name: str
     reports: Sequence[PipelineReport]
     pause: Pause | None
-    backlog: Backlog | None
+    backlog: PipelineLag | None
     counts: Counts | None
     chart: Chart | None
 
@@ -77,7 +77,7 @@ async def show(request: web.Request) -> web.Response:
         Standing(
             name,
             _reports(workers, name),
-            _pause(console, name),
+            console.reporter.state.pause_of(name),
             (lags or {}).get(name),
             counts.get(name),
             chart(trends[name]) if name in trends else None,
@@ -99,9 +99,9 @@ async def show(request: web.Request) -> web.Response:
     )
 
 
-async def _backlogs(console: Console) -> dict[str, Backlog]:
+async def _backlogs(console: Console) -> dict[str, PipelineLag]:
     console.require_kafka()
-    found = await backlogs(console.app.kafka, [plan.name for plan in console.plans])
+    found = await read_lags(console.app.kafka, [plan.name for plan in console.plans])
     return {backlog.pipeline: backlog for backlog in found}
 
 
@@ -124,8 +124,3 @@ async def _or_note(part: Awaitable[_T], problems: list[Problem], server: str) ->
 
 def _reports(workers: Sequence[WorkerReport], name: str) -> list[PipelineReport]:
     return [worker.pipelines[name] for worker in workers if name in worker.pipelines]
-
-
-def _pause(console: Console, name: str) -> Pause | None:
-    last = console.reporter.facts.read(f"pause/{name}", Pause)
-    return last if last and last.paused else None

@@ -52,7 +52,9 @@ def _templates() -> "Environment":
     )
     templates.globals.update(url=url, new_id=lambda: secrets.token_hex(8), shown=text.MAX_SHOWN)
     filters = (text.ago, text.counted, text.moment, text.number, text.prose, text.span)
-    templates.filters.update({it.__name__: it for it in (*filters, text.verbatim, text.visible)})
+    templates.filters.update(
+        {function.__name__: function for function in (*filters, text.verbatim, text.visible)}
+    )
     return templates
 
 

@@ -1,0 +1,218 @@
+"""Kafka clients, and a writer that returns only what Kafka has confirmed."""
+
+import asyncio
+import contextlib
+import time
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+from aiokafka.errors import (
+    GroupAuthorizationFailedError,
+    KafkaConnectionError,
+    KafkaError,
+    NodeNotReadyError,
+    TopicAuthorizationFailedError,
+    UnknownTopicOrPartitionError,
+)
+from aiokafka.protocol.metadata import MetadataRequest
+
+from streamapp import clock
+from streamapp.connections.kafka.diagnosis import diagnose
+from streamapp.connections.kafka.internals import (
+    Admin,
+    Consumer,
+    Producer,
+    apply_patches,
+    close_quietly,
+)
+from streamapp.dependency import Dependency
+from streamapp.errors import DependencyDown
+from streamapp.records import MAX_RECORD, Outgoing
+from streamapp.redaction import explain
+from streamapp.settings.model import KafkaSettings
+
+TIMEOUT = 10.0
+"""For one request, or one confirmed write."""
+
+apply_patches()
+
+
+class Kafka(Dependency):
+    """The cluster as one process uses it: a shared producer, and short-lived other clients."""
+
+    name = "kafka"
+
+    def __init__(self, settings: KafkaSettings) -> None:
+        self.settings = settings
+        self.sent: Counter[str] = Counter()
+        """Confirmed records by topic."""
+        self._producer: Producer | None = None
+        self._connecting = asyncio.Lock()
+        self._closing: set[asyncio.Task[None]] = set()
+        self._tls = settings.tls.context()
+
+    def client_options(self) -> dict[str, Any]:
+        options: dict[str, Any] = {
+            "bootstrap_servers": self.settings.brokers,
+            "client_id": self.settings.prefix,
+            "request_timeout_ms": int(TIMEOUT * 1000),
+            "ssl_context": self._tls,
+            "security_protocol": "SSL" if self._tls else "PLAINTEXT",
+        }
+        if sasl := self.settings.sasl:
+            options.update(
+                security_protocol=f"SASL_{options['security_protocol']}",
+                sasl_mechanism=sasl.mechanism,
+                sasl_plain_username=sasl.username,
+                sasl_plain_password=sasl.password.get_secret_value(),
+            )
+        return options
+
+    async def write(self, topic: str, partition: int, records: Sequence[Outgoing]) -> int:
+        """Append records in order, and return the last one's offset once all are confirmed.
+
+        After `DependencyDown`, any first part of them may have been written.
+        """
+        offset = -1
+        async with self._producing() as producer:
+            async with asyncio.timeout(TIMEOUT):
+                if partition not in await producer.partitions_for(topic):
+                    raise DependencyDown("kafka", f"{topic} has no partition {partition}")
+            for batch in _batches(producer, records):
+                # One at a time: a later batch must not land ahead of one that failed.
+                async with asyncio.timeout(TIMEOUT):
+                    asked = time.time()
+                    confirmed = await (await producer.send_batch(batch, topic, partition=partition))
+                offset = confirmed.offset + batch.record_count() - 1
+                if confirmed.timestamp > 0:  # the broker stamps this topic's records itself
+                    clock.learn(confirmed.timestamp / 1000, asked)
+        self.sent[topic] += len(records)
+        return offset
+
+    async def check(self) -> None:
+        async with self._producing() as producer, asyncio.timeout(TIMEOUT):
+            if not await producer.client.force_metadata_update():
+                raise ConnectionError("no broker answers")
+
+    async def partition_counts(self, topics: Iterable[str]) -> dict[str, int]:
+        """Zero for a topic that is not there, and nothing for one in any other trouble."""
+        request = MetadataRequest(list(topics), allow_auto_topic_creation=False)
+        async with self._producing() as producer, asyncio.timeout(TIMEOUT):
+            client = producer.client
+            brokers = [broker.nodeId for broker in client.cluster.brokers()]
+            for broker in brokers:
+                with contextlib.suppress(KafkaError):  # the others can answer as well
+                    response = await client.send(broker, request)
+                    return {
+                        name: len(partitions)
+                        for code, name, *_, partitions in response.topics
+                        if code in (0, UnknownTopicOrPartitionError.errno)
+                    }
+            raise ConnectionError("no broker answers")
+
+    @contextlib.asynccontextmanager
+    async def consumer(
+        self, *, patient: bool = False, group: bool = False
+    ) -> AsyncIterator[Consumer]:
+        """A consumer that joins no group. Failures within the block become `DependencyDown`.
+
+        A patient one costs less while it waits for records, and answers questions slowly. With
+        ``group`` it can see the workers' committed offsets.
+        """
+        consumer = Consumer(
+            **self.client_options(),
+            group_id=self.settings.prefix if group else None,
+            enable_auto_commit=False,
+            auto_offset_reset="earliest",
+            isolation_level="read_committed",
+            fetch_max_wait_ms=2000 if patient else 20,
+        )
+        async with self._session(consumer.start, consumer.stop):
+            yield consumer
+
+    @contextlib.asynccontextmanager
+    async def admin(self) -> AsyncIterator[Admin]:
+        """Failures within the block become `DependencyDown`."""
+        admin = Admin(**self.client_options())
+        async with self._session(admin.start, admin.close):
+            yield admin
+
+    @contextlib.asynccontextmanager
+    async def as_outage(self) -> AsyncIterator[None]:
+        """Failures within the block become `DependencyDown`, with their real reason."""
+        try:
+            yield
+        except TimeoutError:
+            raise DependencyDown(self.name, f"no answer within {TIMEOUT:.0f} s") from None
+        except (KafkaConnectionError, NodeNotReadyError, ConnectionError) as error:
+            reason = await diagnose(self.client_options()) or explain(error)
+            raise DependencyDown(self.name, reason) from None
+        except GroupAuthorizationFailedError:
+            reason = f"this user lacks Read on the group {self.settings.prefix}"
+            raise DependencyDown(self.name, reason) from None
+        except TopicAuthorizationFailedError as error:
+            reason = f"this user is denied a topic, which `streamapp check` names: {explain(error)}"
+            raise DependencyDown(self.name, reason) from None
+        except KafkaError as error:
+            raise DependencyDown(self.name, explain(error)) from None
+
+    async def close(self) -> None:
+        self._discard(self._producer)
+        await asyncio.gather(*self._closing)
+
+    @contextlib.asynccontextmanager
+    async def _session(
+        self, start: Callable[[], Awaitable[None]], stop: Callable[[], Awaitable[None]]
+    ) -> AsyncIterator[None]:
+        try:
+            async with self.as_outage():
+                async with asyncio.timeout(TIMEOUT):
+                    await start()
+                yield
+        finally:
+            await close_quietly(stop)
+
+    @contextlib.asynccontextmanager
+    async def _producing(self) -> AsyncIterator[Producer]:
+        async with self.as_outage():
+            producer = self._producer or await self._connect()
+            try:
+                yield producer
+            except (TimeoutError, KafkaError, ConnectionError):
+                # A failed producer may be stuck, or still hold batches: start afresh.
+                self._discard(producer)
+                raise
+
+    async def _connect(self) -> Producer:
+        async with asyncio.timeout(TIMEOUT), self._connecting:
+            if self._producer is None:
+                # Not idempotent: aiokafka's idempotent producer can hang or fail for good after
+                # an outage, and a record written twice is recognised by its origin anyway.
+                producer = Producer(**self.client_options(), acks="all", max_batch_size=MAX_RECORD)
+                try:
+                    await producer.start()
+                except BaseException:
+                    await producer.abandon()
+                    raise
+                self._producer = producer
+            return self._producer
+
+    def _discard(self, producer: Producer | None) -> None:
+        if producer is not None and producer is self._producer:
+            self._producer = None
+            task = asyncio.create_task(producer.abandon())
+            self._closing.add(task)
+            task.add_done_callback(self._closing.discard)
+
+
+def _batches(producer: Producer, records: Sequence[Outgoing]) -> Iterator[Any]:
+    batch, now = producer.create_batch(), int(clock.now() * 1000)
+    for key, value, pairs in records:
+        headers = list(pairs)
+        if batch.append(timestamp=now, key=key, value=value, headers=headers) is None:
+            yield batch
+            batch = producer.create_batch()
+            batch.append(timestamp=now, key=key, value=value, headers=headers)
+    if records:
+        yield batch

@@ -1,0 +1,248 @@
+"""Acts on entries. The order of the steps gives one effect and a true audit trail.
+
+1. Append the action to the dead-letter topic, naming the state in which it saw the entry.
+2. Read the topic up to there. Of two actions that saw the same state, only the first counts.
+3. If it is a redrive that counted, send the message, and append that it was sent.
+
+Anyone may repeat step 3, because the engine takes a redrive only once.
+"""
+
+import asyncio
+import base64
+import secrets
+import time
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Literal, NamedTuple, TypeAlias
+
+from msgspec.structs import replace
+
+from streamapp.bridges.base import Arrival, InputProducer
+from streamapp.connections.kafka import Consumer, Kafka, overflow
+from streamapp.deadletters.index import Index
+from streamapp.deadletters.model import ActionReport, BadRequest
+from streamapp.deadletters.parsing import decode, decode_letter
+from streamapp.deadletters.search import CHUNK, Search, Selected, Selection, by_size
+from streamapp.deadletters.state import MOVES
+from streamapp.errors import DependencyDown, StreamappError
+from streamapp.records import MAX_BODY, VERSION, Action, DeadLetter, Outgoing, Sent, as_text, encode
+from streamapp.settings.plans import Plan
+
+OnProgress: TypeAlias = Callable[[ActionReport], None]
+
+MAX_REASON = 1000
+MAX_BY = 200
+
+TOO_LARGE = f"larger than {MAX_BODY:,} bytes: export it, edit it down or discard it"
+OVERTAKEN = "someone else acted on it first"
+
+_NOT_NOW = {
+    "open": "already open",
+    "redriving": "already redriven, and waiting for its outcome",
+    "resolved": "already resolved",
+    "failed_again": "already redriven, and a newer entry has taken its place",
+    "discarded": "already discarded",
+}
+_AS_GOOD = {
+    "redrive": ("redriving", "resolved", "failed_again"),
+    "discard": ("discarded",),
+    "restore": ("open",),
+}
+
+
+@dataclass(frozen=True)
+class _Ledger:
+    """One pipeline's dead-letter topic."""
+
+    topic: int
+    index: Index
+    consumer: Consumer
+
+
+class _Redrive(NamedTuple):
+    row: Selected
+    letter: DeadLetter
+    action: Action
+    body: bytes
+
+
+def new_action(
+    verb: Literal["redrive", "discard", "restore"], by: str, reason: str, force: bool = False
+) -> Action:
+    by, reason = as_text(by).strip(), as_text(reason).strip()
+    if not 0 < len(by) <= MAX_BY:
+        raise BadRequest(f"say who is acting, in at most {MAX_BY} characters")
+    if len(reason) > MAX_REASON:
+        raise BadRequest(f"shorten the reason to {MAX_REASON:,} characters")
+    return Action(
+        v=VERSION,
+        id="",
+        action=verb,
+        expects=0,
+        request=secrets.token_hex(8),
+        by=by,
+        at=datetime.now(UTC),
+        reason=reason,
+        force=force,
+    )
+
+
+class ActionRunner:
+    """One request's work. ``action`` is the pattern for each entry's own."""
+
+    def __init__(
+        self,
+        kafka: Kafka,
+        search: Search,
+        indexes: Mapping[str, Index],
+        plan_of: Callable[[str], Plan],
+        action: Action,
+        report: ActionReport,
+    ) -> None:
+        self._kafka = kafka
+        self._search = search
+        self._indexes = indexes
+        self._plan_of = plan_of
+        self._action = action
+        self._report = report
+
+    async def run(
+        self,
+        chosen: Mapping[int, Selection],
+        progress: OnProgress | None = None,
+        rate: float | None = None,
+        *,
+        resend: bool = False,
+    ) -> ActionReport:
+        """With ``resend``, redrives that are known to have been sent are sent once more."""
+        report, tell = self._report, progress or (lambda _: None)
+        report.matched = sum(map(len, chosen.values()))
+        if not report.matched:
+            return report
+        tell(report)
+        rate = None if report.dry_run else rate
+        size, due = min(max(int(rate / 4), 1), CHUNK) if rate else CHUNK, 0.0
+        async with self._kafka.consumer() as consumer:
+            for topic, selection in chosen.items():
+                ledger = _Ledger(topic, self._indexes[self._search.pipelines[topic]], consumer)
+                for positions in selection.chunks(size):
+                    # Measured from each chunk's start, so that a stall is not made up in a burst.
+                    await asyncio.sleep(due - time.monotonic())
+                    due = time.monotonic() + (len(positions) / rate if rate else 0)
+                    await self._apply(ledger, positions, resend)
+                    tell(report)
+                await ledger.index.catch_up(consumer)
+        return report
+
+    async def _apply(self, ledger: _Ledger, positions: Sequence[int], resend: bool) -> None:
+        rows = await self._search.rows(ledger.topic, positions)
+        self._report.skip(OVERTAKEN, len(positions) - len(rows))
+        rows = [row for row in rows if self._applies(row, resend)]
+        if self._report.dry_run:
+            self._count(rows)
+        elif self._action.action == "redrive":
+            for run in by_size(rows):
+                await self._redrive(ledger, run)
+        else:
+            won = await self._claim(ledger, rows)
+            self._report.done += len(won)
+
+    def _applies(self, row: Selected, resend: bool) -> bool:
+        entry, redrive = row.entry, self._action.action == "redrive"
+        edited = self._action.body is not None
+        if redrive and entry.status == "redriving" and (row.unsent or resend) and not edited:
+            return True
+        if entry.status != MOVES[self._action.action][0]:
+            met = entry.status in _AS_GOOD[self._action.action] and not edited
+            self._report.skip(_NOT_NOW[entry.status], refused=not met)
+        elif redrive and entry.too_large and not edited:
+            self._report.skip(TOO_LARGE, refused=True)
+        else:
+            return True
+        return False
+
+    def _count(self, rows: Sequence[Selected]) -> None:
+        resent = sum(row.entry.status == "redriving" for row in rows)
+        self._report.resent += resent
+        self._report.done += len(rows) - resent
+
+    async def _claim(self, ledger: _Ledger, rows: Sequence[Selected]) -> set[int]:
+        if not rows:
+            return set()
+        now = datetime.now(UTC)
+        actions = [
+            replace(self._action, id=selected.entry.id, expects=selected.actions, at=now)
+            for selected in rows
+        ]
+        await self._append(ledger, [(action.id.encode(), encode(action), []) for action in actions])
+        await ledger.index.catch_up(ledger.consumer)
+        if (await ledger.index.place()).topic != ledger.topic:
+            raise StreamappError("the dead-letter index was rebuilt meanwhile: run this again")
+        won = await self._search.won(ledger.topic, rows, self._action.request)
+        self._report.skip(OVERTAKEN, len(rows) - len(won), refused=self._action.body is not None)
+        return won
+
+    async def _redrive(self, ledger: _Ledger, rows: Sequence[Selected]) -> None:
+        plan = self._plan_of(ledger.index.pipeline)
+        redrives = await self._gather(ledger, rows)
+        won = await self._claim(
+            ledger, [redrive.row for redrive in redrives if redrive.row.entry.status == "open"]
+        )
+        redrives = [
+            redrive
+            for redrive in redrives
+            if redrive.row.position in won or redrive.row.entry.status != "open"
+        ]
+        if redrives:
+            await self._send(plan, redrives)
+            await self._append(
+                ledger, [(None, encode(Sent(ids=[redrive.letter.id for redrive in redrives])), [])]
+            )
+        self._count([redrive.row for redrive in redrives])
+
+    async def _gather(self, ledger: _Ledger, rows: Sequence[Selected]) -> list[_Redrive]:
+        """Before anything is decided, so that a lost body leaves its entry open."""
+        records, redrives = await self._search.records(ledger.topic, rows), []
+        for row in rows:
+            if row.position not in records:
+                self._report.skip(OVERTAKEN)
+                continue
+            first, *later = records[row.position]
+            letter, action = decode_letter(first), self._action
+            if row.entry.status == "redriving":  # as it was decided, whatever is asked now
+                action = [
+                    recorded for recorded in map(decode, later) if isinstance(recorded, Action)
+                ][-1]
+            try:
+                kept = action.body or letter.overflow
+                body = await overflow.fetch(self._kafka, kept) if kept else letter.exact_body()
+            except DependencyDown:
+                raise
+            except StreamappError as lost:
+                self._report.skip(str(lost), refused=True)
+            else:
+                redrives.append(_Redrive(row, letter, action, body))
+        return redrives
+
+    async def _send(self, plan: Plan, redrives: Sequence[_Redrive]) -> None:
+        """An unchanged body goes back to its partition, where its markers are."""
+        in_place: defaultdict[int, list[Outgoing]] = defaultdict(list)
+        by_key: list[Arrival] = []
+        partitions = range(plan.settings.kafka.partitions)
+        for _, letter, action, body in redrives:
+            envelope = letter.redriven(force=action.force)
+            key = None if letter.key_base64 is None else base64.b64decode(letter.key_base64)
+            # What the bridge could not read is keyed by its origin, away from its repeats.
+            astray = letter.kind == "poison" and key == letter.origin.encode()
+            if action.body or astray or letter.partition not in partitions:
+                by_key.append((envelope, body))
+            else:
+                in_place[letter.partition].append((key, body, envelope.as_headers()))
+        for partition, outgoing in in_place.items():
+            await self._kafka.write(plan.topics.input, partition, outgoing)
+        await InputProducer(plan, self._kafka).write_once(by_key)
+
+    async def _append(self, ledger: _Ledger, outgoing: Sequence[Outgoing]) -> None:
+        await self._kafka.write(ledger.index.partition.topic, 0, outgoing)

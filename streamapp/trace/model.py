@@ -1,0 +1,50 @@
+"""What a trace answers. All of it is ready for JSON, and its text may be a message's own."""
+
+from datetime import datetime
+from typing import Literal, TypeAlias
+
+import msgspec
+
+State: TypeAlias = Literal[
+    "done", "duplicate", "filtered", "queued", "waiting", "dead", "discarded", "redriven"
+]
+
+
+class Event(msgspec.Struct):
+    at: datetime
+    kind: str
+    """received, failed, waiting, done, duplicate, filtered; dead_letter, and an operator's
+    redriven, discarded or restored."""
+    text: str
+    dead_letter: str = ""
+    """The id of the entry that it concerns."""
+
+
+class Timeline(msgspec.Struct, kw_only=True):
+    """One arrival of a message. A duplicate is another arrival, with a story of its own."""
+
+    pipeline: str
+    origin: str
+    identity: list[str]
+    transport_id: str
+    subject: str
+    received: datetime
+    body: str
+    """Its beginning."""
+    state: State
+    events: list[Event]
+    effect: str | None = None
+    """The row or ticket as it is now, in the pipeline's words."""
+    effect_error: str | None = None
+    """Why the pipeline could not say."""
+
+
+class Trace(msgspec.Struct, kw_only=True):
+    id: str
+    pipelines: list[str]
+    since: datetime
+    until: datetime
+    stories: list[Timeline]
+    """Oldest first."""
+    truncated: bool
+    """There are more, and these are the latest."""
