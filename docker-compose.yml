@@ -1,4 +1,4 @@
-# Both pipelines and their servers on one host, with every port on loopback. See docs/deploying.md.
+# Both pipelines and their servers on one host, with every port on loopback. See docs/how-to/deploying.md.
 #
 #   docker compose up --build --wait
 #   docker compose --profile monitoring up --wait --scale worker=3

@@ -1,6 +1,6 @@
-"""Writes docs/settings.md and docs/commands.md from the code. A test keeps them current.
+"""Writes docs/reference/settings.md and docs/reference/commands.md from the code.
 
-Run it with the project's Python: .venv/bin/python scripts/reference.py
+A test keeps them current. Run it with the project's Python: .venv/bin/python scripts/reference.py
 """
 
 import json
@@ -18,7 +18,7 @@ from streamapp.cli import main
 from streamapp.settings.model import Settings
 from streamapp.settings.pipeline import PipelineSettings
 
-DOCS = Path(__file__).parents[1] / "docs"
+DOCS = Path(__file__).parents[1] / "docs/reference"
 MARK = "<!-- scripts/reference.py writes everything below this line. -->\n"
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def test_the_reference_pages_match_the_code():
@@ -30,12 +30,12 @@ def test_links_lead_somewhere(page):
 
 def test_the_readme_lists_every_page():
     readme = (ROOT / "README.md").read_text()
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+    assert [page.name for page in PAGES[1:] if f"({page.relative_to(ROOT)})" not in readme] == []
 
 
 def test_each_guarantee_names_a_test_that_exists():
-    page = (ROOT / "docs/guarantees.md").read_text()
-    named = re.findall(r"\[`(test_\w+)`\]\(\.\./([^)]+)\)", page)
+    page = (ROOT / "docs/concepts/guarantees.md").read_text()
+    named = re.findall(r"\[`(test_\w+)`\]\(\.\./\.\./([^)]+)\)", page)
     assert len(named) > 10
     for name, path in named:
         assert f"def {name}(" in (ROOT / path).read_text(), name

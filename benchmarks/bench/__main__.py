@@ -60,7 +60,7 @@ def _names(context: click.Context, option: click.Parameter, text: str | None) ->
 @click.option("--check", is_flag=True, help="Exit with status 1 if a target is missed.")
 @click.option("--json", "as_json", is_flag=True, help="Print the results as JSON.")
 @click.option("--saved", is_flag=True, help="Run nothing, and report the saved results.")
-@click.option("--page", is_flag=True, help="Put all saved results into docs/performance.md.")
+@click.option("--page", is_flag=True, help="Put all results into docs/reference/performance.md.")
 @click.option(
     "--results",
     "file",
@@ -96,7 +96,7 @@ def main(
     unrun = {"error": "it has not been run"}
     measures = {name: results.load(file).get(name, unrun) for name in MEASURES}
     if page:
-        report.update_page(ROOT / "docs/performance.md", measures)
+        report.update_page(ROOT / "docs/reference/performance.md", measures)
         (ROOT / "docs/images/performance.svg").write_text(chart.draw(measures), "utf-8")
     measures = {name: measures[name] for name in only}
     verdicts = judge(measures)

@@ -1,5 +1,5 @@
 # Workers for servers that you run already. Set the image and the addresses, create the Secret,
-# and apply. See docs/deploying.md.
+# and apply. See docs/how-to/deploying.md.
 apiVersion: v1
 kind: ConfigMap
 metadata:

@@ -122,7 +122,7 @@ def translate(values: dict[str, Any], overrides: Sequence[str] = ()) -> str | No
         notes += _settle_subjects(values)
         for key, value in _DEFAULTS.items():
             _set_default(values, key, value)
-    return f"Settings: {'; '.join(notes)}. See docs/switching.md" if notes else None
+    return f"Settings: {'; '.join(notes)}. See docs/how-to/switching.md" if notes else None
 
 
 def _is_caatsm(sections: Iterable[str]) -> bool:

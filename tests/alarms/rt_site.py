@@ -1,4 +1,4 @@
-"""Sets up a Request Tracker as docs/alarms.md describes, and looks into it as its administrator."""
+"""Sets up a Request Tracker as docs/pipelines/alarms.md says, and inspects it as administrator."""
 
 import httpx
 

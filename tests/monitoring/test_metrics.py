@@ -48,7 +48,7 @@ async def test_series_start_at_zero_match_the_manual_and_count_truly(
 
     rows = re.findall(
         r"^\| `(streamapp_\w+)` \| (\w+) \|([^|]*)\|",
-        (ROOT / "docs/monitoring.md").read_text(),
+        (ROOT / "docs/reference/monitoring.md").read_text(),
         re.MULTILINE,
     )
     assert {name: (kind, set(re.findall(r"`(\w+)`", labels))) for name, kind, labels in rows} == {

@@ -1,4 +1,4 @@
-"""The runbook of docs/recovery.md: both shipped pipelines, Request Tracker and pg_dump."""
+"""The runbook of docs/how-to/recovery.md: both pipelines, Request Tracker and pg_dump."""
 
 import asyncio
 import json

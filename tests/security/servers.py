@@ -1,4 +1,4 @@
-"""Real servers with TLS and logins. The user `streamapp` has the rights in docs/security.md.
+"""Real servers with TLS and logins. The user `streamapp` has the rights in docs/how-to/security.md.
 
 Each keeps its plain port for the administrator.
 """
@@ -34,8 +34,8 @@ LISTENERS = {"tls": "SSL", "mutual": "SSL", "login": "SASL_SSL", "bare": "SASL_P
 
 
 def documented(heading):
-    """The first block of code under a heading of docs/security.md."""
-    page = (ROOT / "docs/security.md").read_text()
+    """The first block of code under a heading of docs/how-to/security.md."""
+    page = (ROOT / "docs/how-to/security.md").read_text()
     return re.search(rf"\n### {heading}\n.*?```\w*\n(.*?)```", page, re.S)[1]
 
 

@@ -1,4 +1,4 @@
-"""The rights in docs/security.md are enough, and a lack of them is explained."""
+"""The rights in docs/how-to/security.md are enough, and a lack of them is explained."""
 
 import asyncio
 import json

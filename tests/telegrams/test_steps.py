@@ -178,7 +178,7 @@ async def test_poison_gets_one_raw_row_even_if_it_came_in_an_outage(site, start)
 async def test_the_documented_rights_are_enough(site, start):
     await start()
     role = site.name
-    grants = re.findall(r"GRANT .*", (ROOT / "docs/telegrams.md").read_text())
+    grants = re.findall(r"GRANT .*", (ROOT / "docs/pipelines/telegrams.md").read_text())
     await site.sql(f"CREATE ROLE {role} LOGIN PASSWORD 'plain';")
     try:
         await site.sql("".join(grants).replace("worker", role))
