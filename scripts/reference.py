@@ -3,6 +3,7 @@
 A test keeps them current. Run it with the project's Python: .venv/bin/python scripts/reference.py
 """
 
+import copy
 import json
 from collections.abc import Iterator
 from pathlib import Path
@@ -20,6 +21,11 @@ from streamapp.settings.pipeline import PipelineSettings
 
 DOCS = Path(__file__).parents[1] / "docs/reference"
 MARK = "<!-- scripts/reference.py writes everything below this line. -->\n"
+# Sets of options that several commands share, each with a command that has them.
+SHARED = {
+    "FILTERS": ("dlq list", {"pipeline", "kind", "status", "since", "until", "text"}),
+    "ACTION OPTIONS": ("dlq discard", {"everything", "reason", "by", "dry_run"}),
+}
 
 
 def settings_reference() -> Iterator[str]:
@@ -80,19 +86,45 @@ def _durations(value):
     return f"{value / size:g}{unit}"
 
 
-def commands_reference(group=main, parent=None) -> Iterator[str]:
-    context = parent or click.Context(main, info_name="streamapp")
-    for name in group.list_commands(context):
-        command = group.get_command(context, name)
-        inner = click.Context(command, context, name, terminal_width=96, max_content_width=96)
+def commands_reference() -> Iterator[str]:
+    """Each command's help, with the options that several share given once."""
+    contexts = dict(_commands(main, click.Context(main, info_name="streamapp")))
+    for label, (source, names) in SHARED.items():
+        formatter = contexts[source].make_formatter()
+        options = [it for it in contexts[source].command.params if it.name in names]
+        with formatter.section(label):
+            formatter.write_dl([it.get_help_record(contexts[source]) for it in options])
+        yield f"\n```text\n{formatter.getvalue()}```"
+    for name, context in contexts.items():
+        yield f"\n## {name}\n\n```text\n{_help(context)}\n```"
+
+
+def _commands(group, parent) -> Iterator[tuple[str, click.Context]]:
+    for name in group.list_commands(parent):
+        command = group.get_command(parent, name)
+        context = click.Context(command, parent, name, terminal_width=96, max_content_width=96)
         if isinstance(command, click.Group):
-            yield from commands_reference(command, inner)
-            continue
-        for option in command.params:  # every page would repeat it
-            option.hidden = option.name == "config" or getattr(option, "hidden", False)
-        inner.help_option_names = []
-        text = command.get_help(inner).removeprefix("Usage: ")
-        yield f"\n## {inner.command_path.removeprefix('streamapp ')}\n\n```text\n{text}\n```"
+            yield from _commands(command, context)
+        else:
+            yield context.command_path.removeprefix("streamapp "), context
+
+
+def _help(context: click.Context) -> str:
+    command = copy.copy(context.command)
+    params = {it.name: it for it in command.params if it.name != "config"}
+    usage = []
+    for label, (_, names) in SHARED.items():
+        if names <= params.keys():
+            usage.append(f"[{label}]")
+            params = {name: it for name, it in params.items() if name not in names}
+    if getattr(params.get("as_json"), "help", None) == "Print JSON.":
+        usage.append("[--json]")
+        del params["as_json"]
+    if any(isinstance(it, click.Option) for it in params.values()):
+        usage.append("[OPTIONS]")
+    command.params, command.options_metavar = list(params.values()), " ".join(usage)
+    context.help_option_names = []
+    return command.get_help(context).removeprefix("Usage: ")
 
 
 def pages() -> dict[Path, str]:

@@ -178,10 +178,11 @@ async def test_poison_gets_one_raw_row_even_if_it_came_in_an_outage(site, start)
 async def test_the_documented_rights_are_enough(site, start):
     await start()
     role = site.name
-    grants = re.findall(r"GRANT .*", (ROOT / "docs/pipelines/telegrams.md").read_text())
+    page = (ROOT / "docs/how-to/security.md").read_text()
+    grants = re.findall(r"GRANT .*(?:aviation|migrations).*", page)
     await site.sql(f"CREATE ROLE {role} LOGIN PASSWORD 'plain';")
     try:
-        await site.sql("".join(grants).replace("worker", role))
+        await site.sql("".join(grants).replace("TO streamapp", f"TO {role}"))
         url = f"postgresql://{role}:plain@{site.postgres_url.partition('@')[2]}"
         site.configure({"postgres.url": url})
         plan = await start()
