@@ -16,11 +16,12 @@ from pydantic.fields import FieldInfo
 from agents.alarms.settings import Settings as AlarmSettings
 from agents.telegrams.settings import Settings as TelegramSettings
 from streamapp.cli import main
-from streamapp.settings.model import Settings
+from streamapp.settings.model import KafkaSettings, Settings
 from streamapp.settings.pipeline import PipelineSettings
 
 DOCS = Path(__file__).parents[1] / "docs/reference"
 MARK = "<!-- scripts/reference.py writes everything below this line. -->\n"
+TLS = KafkaSettings.model_fields["tls"].annotation
 # Sets of options that several commands share, each with a command that has them.
 SHARED = {
     "FILTERS": ("dlq list", {"pipeline", "kind", "status", "since", "until", "text"}),
@@ -45,6 +46,9 @@ def _table(title, model, base=BaseModel) -> Iterator[str]:
 
 def _rows(model, prefix="") -> Iterator[str]:
     for name, field in getattr(model, "__pydantic_fields__", {}).items():
+        if model is not KafkaSettings and _section(field) is TLS:
+            yield "| `tls.*` |  | As in [`[kafka]`](#kafka). |"
+            continue
         if section := _section(field):
             yield from _rows(section, f"{prefix}{name}.")
             continue
