@@ -110,10 +110,11 @@ async def store_some_of_everything(site):
 async def read_reports(site, ids, code):
     """What the commands say about the stored data, while no worker runs."""
     status = await ask(site, "status")  # alone, since it gives the index only a few seconds
-    exported, listed, edited, oversized, *traces = await asyncio.gather(
+    exported, listed, edited, replay, oversized, *traces = await asyncio.gather(
         export(site),
         ask(site, "dlq", "list", "--status", "any"),
         ask(site, "dlq", "show", ids["edited"]),
+        ask(site, "replay", "parcels", "--from", "start", "--dry-run"),
         site.cli("dlq", "show", ids["oversized"], "--body"),
         *(ask(site, "trace", name) for name in ("first", "retried", "TMQ0001")),
     )
@@ -130,11 +131,13 @@ async def read_reports(site, ids, code):
     }
     [parcels] = [it for it in status if it["pipeline"] == "parcels"]
     assert (parcels["pause"]["reason"], parcels["retries_waiting"]) == ("upgrading", len(WAITING))
+    assert replay["dead_or_waiting"] == len(DEAD) + len(WAITING)
     return {
         "export": exported,
         "list": listed,
         "status": status,
         "show": edited,
+        "replay": [replay[it] for it in ("read", "dead_or_waiting", "not_yet_handled")],
         "trace": [  # without the wording, which may change
             (it["origin"], it["identity"], [event["kind"] for event in it["events"]])
             for it in stories
