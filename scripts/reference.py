@@ -109,7 +109,7 @@ def _commands(group, parent) -> Iterator[tuple[str, click.Context]]:
         context = click.Context(command, parent, name, terminal_width=96, max_content_width=96)
         if isinstance(command, click.Group):
             yield from _commands(command, context)
-        else:
+        elif not command.hidden:
             yield context.command_path.removeprefix("streamapp "), context
 
 

@@ -10,7 +10,7 @@ _PANELS = {
     "jetstream": "JetStream → row → confirmed JSON, messages a second",
     "kafka": "Kafka → deduplicated → row, messages a second",
     "rabbitmq": "RabbitMQ → input topic, messages a second",
-    "recovery": "Restoring the table, keys a second",
+    "recovery": "Recovering the table, keys a second",
 }
 _WIDTH, _LEFT, _LONGEST, _ROW = 760, 200, 470, 26
 _INK, _OURS, _THEIRS = "#1f2328", "#0969da", "#afb8c1"

@@ -68,7 +68,7 @@ TARGETS = (
            _ratio("retries waiting", "no retries", of="p99_ms"), "≤", 1.5),
     Target("lateness", "Lateness of a retry, p99", "",
            _plain("streamapp", "p99_ms"), "≤", 250, " ms"),
-    Target("recovery", "Restoring 1,000,000 keys", "Faust's recovery, timed on a tenth of them",
+    Target("recovery", "Recovering 1,000,000 keys", "Faust's recovery, timed on a tenth of them",
            _ratio("streamapp", "Faust"), "≥", 10),
     Target("table", "Throughput with 10,000,000 keys in the table", "an empty table",
            _ratio("full table", "empty table"), "≥", 0.8),
