@@ -8,6 +8,10 @@ StreamappError
 └── SetupError        wrong settings or missing resources: a command or a worker stops
 """
 
+import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class StreamappError(Exception):
     """An error whose text is written for an operator, and needs no traceback."""
@@ -54,3 +58,31 @@ class Unavailable(DependencyDown):
 
 class SetupError(StreamappError):
     """Nothing can run until a person acts. The text names the cause and the remedy."""
+
+
+class Panic(Exception):
+    """A team's code raised something that is no `Exception`, such as a Rust extension's panic."""
+
+    def __init__(self, raised: BaseException) -> None:
+        super().__init__(repr(raised))
+        self.__cause__ = raised
+
+
+@contextmanager
+def containing_panics() -> Iterator[None]:
+    """Around awaits of a team's code. Only the cancellation of this very task passes as it is."""
+    try:
+        yield
+    except Exception:
+        raise
+    except BaseException as raised:
+        task = asyncio.current_task()
+        if isinstance(raised, asyncio.CancelledError) and task and task.cancelling():
+            raise
+        raise Panic(raised) from raised
+
+
+def as_exception(raised: BaseException) -> Exception:
+    while isinstance(raised, BaseExceptionGroup):  # from a TaskGroup: the first error is the cause
+        raised = raised.exceptions[0]
+    return raised if isinstance(raised, Exception) else Panic(raised)

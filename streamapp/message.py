@@ -1,6 +1,5 @@
 """A message as a pipeline sees it, and what can become of it."""
 
-import codecs
 import enum
 from collections.abc import Mapping
 from datetime import UTC, datetime
@@ -9,7 +8,7 @@ from typing import Any, Final, Literal, TypeAlias
 
 import msgspec
 
-from streamapp.errors import PermanentError
+from streamapp import content
 
 
 class Message(msgspec.Struct):
@@ -36,20 +35,29 @@ class Message(msgspec.Struct):
     result: str | None = None
     """For the restore step: what the handler returned when it did the work."""
     _json: Any = msgspec.UNSET
+    duplicate: bool = False
+    """For the restore step: the handler returned `DUPLICATE`, so the effect may be another's."""
+    _text: str | None = None
 
     @property
     def received_at(self) -> datetime:
         return datetime.fromtimestamp(self.received, UTC)
 
     @property
+    def text(self) -> str:
+        """The body, inflated and decoded as its headers declare. Otherwise a `PermanentError`."""
+        if self._text is None:
+            self._text = content.as_text(self.body, self.headers)
+        return self._text
+
+    @property
     def json(self) -> Any:
         """The body as JSON, parsed once. A malformed body is a `PermanentError`."""
         if self._json is msgspec.UNSET:
             try:
-                self._json = msgspec.json.decode(self.body.removeprefix(codecs.BOM_UTF8))
-            except (ValueError, RecursionError) as error:
-                cause = error if self.body.strip() else "it is empty"
-                raise PermanentError(f"the body is not JSON: {cause}", kind="poison") from None
+                self._json = content.parse_plain_json(self.body)
+            except (ValueError, RecursionError):
+                self._json = content.parse_json(self.text)
         return self._json
 
     @property

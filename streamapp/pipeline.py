@@ -49,7 +49,7 @@ class Pipeline:
     accept: Callable[[Message], bool] | None = None
     """A message that is not accepted is filtered, and leaves no marker."""
     order_key: Callable[[Message], str | bytes | None] | None = None
-    """Messages with one key keep their order. Runs before ``decode``. Default: the identity."""
+    """Messages with one key keep their order. Default: the identity."""
     fingerprint: Callable[[Message], bytes] | None = None
     """A content hash. A repeat with another fingerprint reaches the handler, which decides."""
     split: Callable[[bytes], Sequence[bytes]] | None = None

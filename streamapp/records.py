@@ -13,6 +13,8 @@ from typing import Literal, Protocol, TypeAlias
 
 import msgspec
 
+from streamapp import clock
+
 VERSION = 1
 
 # Kafka's default limit is 1 MiB. A body, its headers and its history fit within that together.
@@ -171,10 +173,12 @@ def read_envelope(record: Record) -> Envelope | None:
 def foreign_envelope(record: Record) -> Envelope:
     """The timestamp in the origin keeps a recreated topic's offsets apart from the old ones."""
     position = f"{record.topic}:{record.partition}:{record.offset}"
+    # A producer may leave the timestamp out, as -1. The message is then as old as this reading.
+    written = record.timestamp / 1000 if record.timestamp >= 0 else clock.now()
     return Envelope(
         VERSION,
         origin=f"kafka:{position}:{record.timestamp}",
-        received=min(max(record.timestamp / 1000, 0), _LAST_TIME - 1),
+        received=min(written, _LAST_TIME - 1),
         subject=record.topic,
         transport_id=position,
         headers=text_headers(pair for pair in record.headers if pair[0] != ENVELOPE_HEADER),
@@ -207,14 +211,16 @@ def as_text(value: object) -> str:
 # The changelog: two kinds of marker.
 
 
-class Done(msgspec.Struct, array_like=True, gc=False):
+class Done(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     """Every effect of the message with this identity is done."""
 
     v: int
     origin: str
-    """Whose delivery did the work. Empty if the effect's own guard found it done."""
+    """Whose delivery did the work. The first release left it empty for a ``duplicate``."""
     redrive: int
     result: str | None
+    duplicate: bool = False
+    """The handler returned `DUPLICATE`."""
 
 
 class Progress(msgspec.Struct, array_like=True, gc=False):

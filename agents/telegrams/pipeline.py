@@ -61,7 +61,10 @@ def build(settings: Settings) -> Pipeline:
         return failures
 
     async def put_back(messages: Sequence[Message]) -> list[Row]:
-        rows = [Row.of(message).recall(message.result) for message in messages]
+        """A duplicate has no row of its own: the handler knows its own rows by their uuid."""
+        rows = [
+            Row.of(message).recall(message.result) for message in messages if not message.duplicate
+        ]
         await store.store(rows, restoring=True)
         return rows
 

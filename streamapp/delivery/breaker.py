@@ -97,10 +97,14 @@ class CircuitBreaker:
                     await blocking[0].until_up()
 
     async def is_outage(self, errors: Sequence[Exception]) -> bool:
-        """Whether to hold for these failures. Any failure may be the first sign of an outage."""
+        """Whether to hold for these failures, rather than blame the messages.
+
+        Any failure may be an outage in disguise, even a 404. So it counts against a message only
+        if a check that starts after it passes.
+        """
         if not self._holds:
             return False
-        await asyncio.gather(*(monitor.refresh() for monitor in self._needs))
+        await asyncio.gather(*(monitor.recheck() for monitor in self._needs))
         return bool(outage(self._needs)) or any(
             isinstance(error, DependencyDown) for error in errors
         )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
+from typing import NoReturn
 
 import msgspec
 
@@ -29,6 +30,8 @@ class Item(msgspec.Struct):
     """The done marker to write for it."""
     redundant: bool = False
     """It is a redrive of a message that turns out to be done, and so ends as a duplicate."""
+    key_fault: BaseException | None = None
+    """What ``order_key`` raised. That is poison, unless the message is filtered."""
     wait: float = 0.0
     """For a retry: how long from now."""
 
@@ -61,14 +64,16 @@ def read_records(pipeline: Pipeline, batch: Iterable[Record]) -> list[Item]:
         try:
             envelope = _envelope(record)
             parts = _parts(pipeline, envelope, body)
-        except Exception as error:
+        except BaseException as error:
             items.append(_unreadable(pipeline, envelope, record, error))
         else:
-            key = record.key
-            if key is None and pipeline.order_key:
-                key = partition_key(pipeline, envelope, body)
+            key, fault = record.key, None
+            # The bridge keys a record by its origin when the order key cannot be read.
+            if pipeline.order_key and key in (None, envelope.origin.encode()):
+                key, fault = _find_key(pipeline, envelope, body)
+                key = record.key or key
             for part in parts:
-                items.append(Item(message_of(pipeline, *part), part[0], key))
+                items.append(Item(message_of(pipeline, *part), part[0], key, key_fault=fault))
     _read(pipeline, items)
     return items
 
@@ -97,7 +102,7 @@ def _read(pipeline: Pipeline, items: Sequence[Item]) -> None:
             if item.error is None:
                 try:
                     step(pipeline, item)
-                except Exception as error:
+                except BaseException as error:
                     item.message.identity, item.error = (), _poison(error)
 
 
@@ -111,13 +116,17 @@ def _identify(pipeline: Pipeline, item: Item) -> None:
     if pipeline.accept and not pipeline.accept(message):
         item.status = "filtered"
         return
+    if item.key_fault:
+        raise item.key_fault
     message.identity = _identity(pipeline, message)
     fingerprint = pipeline.fingerprint(message) if pipeline.fingerprint else b""
     item.done_key = records.done_key(message.identity, message.origin, fingerprint)
 
 
-def message_of(pipeline: Pipeline, envelope: Envelope, body: bytes) -> Message:
-    return Message(
+def message_of(
+    pipeline: Pipeline, envelope: Envelope, body: bytes, kind: type[Message] = Message
+) -> Message:
+    return kind(
         pipeline.name,
         body,
         envelope.origin,
@@ -132,20 +141,48 @@ def message_of(pipeline: Pipeline, envelope: Envelope, body: bytes) -> Message:
 
 def partition_key(pipeline: Pipeline, envelope: Envelope, body: bytes) -> bytes:
     """The order key, else the identity, else the origin. Content never makes it fail."""
+    return _find_key(pipeline, envelope, body)[0]
+
+
+class _NeedsDecoding(BaseException):
+    """No `Exception`, so that an ``order_key`` which catches its own errors lets it pass."""
+
+
+class _Undecoded(Message):
+    """Most order keys need only the body, and then the bridge is spared the decoding."""
+
+    def _refuse(self) -> NoReturn:
+        raise _NeedsDecoding
+
+    value = property(_refuse)
+    identity = property(_refuse)
+
+
+def _find_key(
+    pipeline: Pipeline, envelope: Envelope, body: bytes
+) -> tuple[bytes, BaseException | None]:
+    """The key, and what ``order_key`` raised if the origin has to stand in for that reason."""
     key: str | bytes | None = None
     try:
-        if pipeline.order_key:
-            key = pipeline.order_key(message_of(pipeline, envelope, body))
-        if not key and (identity := read_message(pipeline, envelope, body).message.identity):
-            key = records.encode(identity)
-    except Exception:
-        key = None  # the agent will read it again, and report the fault if it matters
-    key = key or envelope.origin
-    return records.short_key(key if isinstance(key, bytes) else records.as_text(key).encode())
+        try:
+            if pipeline.order_key:
+                key = pipeline.order_key(message_of(pipeline, envelope, body, _Undecoded))
+            message = None if key else read_message(pipeline, envelope, body).message
+        except _NeedsDecoding:
+            message = read_message(pipeline, envelope, body).message
+            key = pipeline.order_key and pipeline.order_key(message)
+        if not key and message and message.identity:
+            key = records.encode(message.identity)
+        key = key or envelope.origin
+        return records.short_key(
+            key if isinstance(key, bytes) else records.as_text(key).encode()
+        ), None
+    except BaseException as fault:
+        return records.short_key(envelope.origin.encode()), fault
 
 
 def _unreadable(
-    pipeline: Pipeline, envelope: Envelope | None, record: Record, error: Exception
+    pipeline: Pipeline, envelope: Envelope | None, record: Record, error: BaseException
 ) -> Item:
     envelope = envelope or records.foreign_envelope(record)
     message = message_of(pipeline, envelope, record.value or b"")
@@ -189,7 +226,7 @@ def _as_part(value: object) -> str:
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
-def _poison(error: Exception) -> PermanentError:
+def _poison(error: BaseException) -> PermanentError:
     if isinstance(error, PermanentError):
         return error
     cause = f"the field {error} is missing" if isinstance(error, KeyError) else explain(error)

@@ -42,6 +42,7 @@ def deduplicate(items: Sequence[Item], table: Table) -> Work:
                 item.status = "replayed"  # a later redrive did the work, perhaps with another body
                 continue
             item.message.result, item.redundant = done.result, envelope.redrive > done.redrive
+            item.message.duplicate = done.duplicate
             work.done_before.append(item)
         elif progress and (envelope.redrive, envelope.attempt) < (
             progress.redrive,

@@ -14,7 +14,13 @@ from streamapp.delivery.decode import Item
 from streamapp.delivery.dedup import Work
 from streamapp.delivery.limits import CallLimiter, HandlerTimeout
 from streamapp.delivery.rebalance import RevocationScope, Revoked
-from streamapp.errors import DependencyDown, PermanentError, TransientError, Unavailable
+from streamapp.errors import (
+    DependencyDown,
+    PermanentError,
+    TransientError,
+    Unavailable,
+    as_exception,
+)
 from streamapp.message import DUPLICATE, Message
 from streamapp.records import MAX_RESULT, VERSION, Done, as_text, encode
 from streamapp.settings.plans import Plan
@@ -109,34 +115,34 @@ class HandlerRun:
         self._round_ends = self._round_ends or time.monotonic() + ROUND_SECONDS
         answer = await self._limiter.call(lambda: step([item.message for item in items]))
         results = [answer] if isinstance(answer, Exception) else answer
-        errors = [
-            result
-            for result in results
-            if isinstance(result, Exception) and not _is_permanent(result)
-        ]
+        errors = [result for result in results if isinstance(result, Exception)]
         held = bool(errors) and await self._breaker.is_outage(errors)
         if held:
-            self.outage = errors[0]
+            self.outage = next((e for e in errors if isinstance(e, DependencyDown)), errors[0])
         elif isinstance(answer, Exception):
             self._bisector.failed(len(items), costly=isinstance(answer, HandlerTimeout))
         else:
             self._bisector.passed(len(items))
         if len(results) == len(items):
-            self._settle(items, results, step, spend=not held or self._blames_the_message)
+            spend = not held or self._blames_the_message
+            self._settle(items, results, step, spend=spend)
         return not held
 
     def _settle(self, items: list[Item], results: Sequence[Any], step: _Step, spend: bool) -> None:
         restoring = step == self._restore
         for item, result in zip(items, results, strict=True):
+            envelope = item.envelope
             if isinstance(result, Exception):
-                if spend or _is_permanent(result):
+                if spend:
                     self._fail(item, result)
             elif restoring:
                 item.status = "duplicate" if item.redundant else "replayed"
             elif result is DUPLICATE:
-                item.status, item.marker = "duplicate", encode(Done(VERSION, "", 0, None))
+                # The guard may have found this message's own effect, from a call whose reply was
+                # lost. So the marker names it, and a replay restores it like any other.
+                marker = Done(VERSION, envelope.origin, envelope.redrive, None, duplicate=True)
+                item.status, item.marker = "duplicate", encode(marker)
             else:
-                envelope = item.envelope
                 kept = as_text(result)[:MAX_RESULT] if isinstance(result, str | int) else None
                 item.status, item.message.result = "done", kept
                 item.marker = encode(Done(VERSION, envelope.origin, envelope.redrive, kept))
@@ -163,11 +169,9 @@ class HandlerRun:
             raise TypeError(
                 f"the batch handler returned {len(results)} results for {len(messages)} messages"
             )
-        # As `gather(..., return_exceptions=True)` gives for a task that was cancelled.
+        # `gather(..., return_exceptions=True)` also returns what is no `Exception`.
         return [
-            TransientError("the call was cancelled")
-            if isinstance(result, asyncio.CancelledError)
-            else result
+            as_exception(result) if isinstance(result, BaseException) else result
             for result in results
         ]
 

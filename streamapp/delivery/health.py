@@ -7,7 +7,7 @@ import time
 from collections.abc import Sequence
 
 from streamapp.dependency import Dependency, ensure
-from streamapp.errors import DependencyDown, SetupError
+from streamapp.errors import DependencyDown, SetupError, containing_panics
 from streamapp.redaction import explain
 
 log = logging.getLogger(__name__)
@@ -55,6 +55,14 @@ class HealthMonitor:
                 self._checking = asyncio.create_task(self._check())
             await asyncio.shield(self._checking)
 
+    async def recheck(self) -> None:
+        """Like `refresh`, but a check that is under way is too old to share."""
+        if self._checking and not self._checking.done():
+            await asyncio.shield(self._checking)
+            if self.problem:
+                return
+        await self.refresh()
+
     async def until_up(self) -> None:
         while self.problem:
             await self._changed.wait()
@@ -63,7 +71,8 @@ class HealthMonitor:
         """Return whether a check is worth making."""
         try:
             async with asyncio.timeout(_PROVISION_TIMEOUT):
-                findings = await ensure(self.dependency.name, self.dependency.survey)
+                with containing_panics():
+                    findings = await ensure(self.dependency.name, self.dependency.survey)
         except SetupError as error:
             if not self.provisioned.is_set():
                 raise
@@ -83,7 +92,8 @@ class HealthMonitor:
         started = time.monotonic()
         try:
             async with asyncio.timeout(self._timeout):
-                await self.dependency.check()
+                with containing_panics():
+                    await self.dependency.check()
         except TimeoutError:
             self._note(f"no answer within {self._timeout:g} s")
         except Exception as error:

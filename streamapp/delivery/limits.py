@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from streamapp import metrics
 from streamapp.delivery.rebalance import RevocationScope
-from streamapp.errors import TransientError
+from streamapp.errors import TransientError, as_exception
 from streamapp.settings.plans import Plan
 
 _T = TypeVar("_T")
@@ -74,9 +74,5 @@ class CallLimiter:
 async def _contained(work: Callable[[], Awaitable[_T]]) -> _T | Exception:
     try:
         return await work()
-    except Exception as error:
-        while isinstance(error, ExceptionGroup):  # from a TaskGroup, whose first error is the cause
-            error = error.exceptions[0]
-        return error
-    except (SystemExit, KeyboardInterrupt, asyncio.CancelledError) as error:
-        return TransientError(f"the handler ended with {error!r}")
+    except BaseException as raised:
+        return as_exception(raised)

@@ -10,7 +10,7 @@ from streamapp import metrics
 from streamapp.delivery.dead_letter import kind_of
 from streamapp.delivery.decode import Item
 from streamapp.delivery.limits import HandlerTimeout
-from streamapp.errors import DependencyDown, StreamappError
+from streamapp.errors import DependencyDown, StreamappError, containing_panics
 from streamapp.message import Outcome
 from streamapp.pipeline import Pipeline
 from streamapp.records import dead_letter_id
@@ -36,13 +36,14 @@ async def report(pipeline: Pipeline, items: Sequence[Item]) -> None:
     if observe := pipeline._steps.observe:
         try:
             async with asyncio.timeout(_OBSERVER_TIMEOUT):
-                await observe(
-                    [
-                        Outcome(item.message, item.status, item.error)
-                        for item in items
-                        if item.status
-                    ]
-                )
+                with containing_panics():
+                    await observe(
+                        [
+                            Outcome(item.message, item.status, item.error)
+                            for item in items
+                            if item.status
+                        ]
+                    )
         except Exception as error:
             log.warning("The observer failed, which changes no outcome: %s", explain(error))
 

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 
 from streamapp.deadletters.state import StateChanges
 from streamapp.delivery.dedup import deduplicate
+from streamapp.errors import containing_panics
 from streamapp.records import Action, DeadLetter, Resolution, as_text, read_done
 from streamapp.redaction import explain, redact
 from streamapp.settings.bounds import in_words
@@ -40,7 +41,9 @@ async def build_timeline(plan: Plan, evidence: Evidence) -> Timeline:
     if (describe := plan.steps.trace) and evidence.latest.done_key:
         try:
             async with asyncio.timeout(_EFFECT_TIMEOUT):
-                timeline.effect = redact(as_text(await describe(message))[:_MAX_TEXT]) or None
+                with containing_panics():
+                    effect = await describe(message)
+                timeline.effect = redact(as_text(effect)[:_MAX_TEXT]) or None
         except TimeoutError:
             timeline.effect_error = f"no answer within {_EFFECT_TIMEOUT:g} s"
         except Exception as error:
@@ -53,6 +56,9 @@ def _conclude(evidence: Evidence, changes: StateChanges, events: list[Event]) ->
     item, last = evidence.latest, events[-1]
     work = deduplicate([item], evidence)
     at = max(_time(evidence.marked or evidence.written), last.at)
+    if item.message.duplicate:
+        events.append(Event(at, "duplicate", "it was stored already"))
+        return "duplicate"
     if work.done_before:
         events.append(Event(at, "done", item.message.result or ""))
         return "done"
