@@ -2,7 +2,7 @@
 
 Each consumer has a connection of its own, and its delivery tags end with it. A new consumer starts
 only when Kafka has taken the last one's batch. So however long Kafka is away, a message goes back
-to the queue at most once, and stays well within a quorum queue's delivery limit.
+to the queue at most once for each bridge that held it.
 """
 
 import asyncio
@@ -14,12 +14,19 @@ from collections.abc import Sequence
 
 import aio_pika
 from aiormq.abc import AbstractChannel
-from aiormq.exceptions import ChannelClosed, ChannelNotFoundEntity, DeliveryError, PublishError
+from aiormq.exceptions import (
+    ChannelClosed,
+    ChannelNotFoundEntity,
+    ChannelPreconditionFailed,
+    DeliveryError,
+    PublishError,
+)
 
 from streamapp import metrics
 from streamapp.bridges.base import Arrival, Bridge, InputProducer
 from streamapp.connections.rabbitmq.link import NAME, Broker, Link, ignore
 from streamapp.connections.rabbitmq.properties import read_properties
+from streamapp.connections.rabbitmq.review import refuse_stream
 from streamapp.connections.rabbitmq.topology import Topology
 from streamapp.connections.rabbitmq.wire import RawDelivery
 from streamapp.dependency import Finding
@@ -125,6 +132,9 @@ class RabbitMqBridge(Bridge):
             except ChannelNotFoundEntity:
                 await self._topology.repair()
                 raise
+            except ChannelPreconditionFailed as refusal:
+                refuse_stream(self._topology.queue, refusal)
+                raise
             if self._problem:
                 log.info("The %s bridge is consuming from RabbitMQ again", self._plan.name)
             self._problem = ""
@@ -154,7 +164,10 @@ class RabbitMqBridge(Bridge):
             lambda _: link.wire.lose("the broker cancelled it, as when its queue is deleted")
         )
         await channel.basic_qos(prefetch_count=self._plan.options.prefetch)
-        reply = await channel.basic_consume(self._topology.queue, ignore)
+        # The default priority, which changes nothing except that a stream refuses it.
+        reply = await channel.basic_consume(
+            self._topology.queue, ignore, arguments={"x-priority": 0}
+        )
         channel.closing.add_done_callback(lambda closed: link.wire.lose(_why(closed)))
         return channel, reply.consumer_tag or ""
 

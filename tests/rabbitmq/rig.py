@@ -60,13 +60,13 @@ class Rig:
         await self.provision()
         await self.run()
 
-    async def run(self):
+    async def run(self, *, up=True):
         if not self.kafka:
             await self.prepare_kafka()
         self.stopping = asyncio.Event()
         producer = InputProducer(self.plan, self.kafka)
         self.task = asyncio.create_task(self.bridge.run(producer, self.stopping))
-        await self.until_up(1)
+        await self.until_up(up)
 
     async def stop(self):
         self.stopping.set()

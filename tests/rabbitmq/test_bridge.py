@@ -39,6 +39,7 @@ async def test_the_envelope_says_where_a_message_came_from(rig):
         message_id="m-1",
         correlation_id="c-1",
         content_type="application/json",
+        content_encoding="gzip",
         timestamp=1_700_000_000,
         headers={"tenant": "Zürich", "tries": 3, "urgent": True, "route": {"via": ["a", 1]}},
     )
@@ -54,10 +55,20 @@ async def test_the_envelope_says_where_a_message_came_from(rig):
         "tries": "3",
         "urgent": "true",
         "route": '{"via":["a",1]}',
+        "Content-Type": "application/json",
+        "Content-Encoding": "gzip",
         "amqp-content-type": "application/json",
+        "amqp-content-encoding": "gzip",
         "amqp-correlation-id": "c-1",
         "amqp-timestamp": "1700000000",
     }
+
+
+async def test_a_publishers_own_content_header_stands(rig):
+    await rig.start()
+    await rig.publish([b""], content_encoding="utf-8", headers={"content-encoding": "gzip"})
+    [(envelope, _)] = await rig.until_bridged(1)
+    assert envelope.headers == {"content-encoding": "gzip", "amqp-content-encoding": "utf-8"}
 
 
 class RawProperties(spec.Basic.Properties):

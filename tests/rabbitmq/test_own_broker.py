@@ -18,19 +18,21 @@ from tests.support.waiting import eventually, until_equal
 pytestmark = pytest.mark.xdist_group("own-rabbitmq")
 
 PASSWORD = "p@ss/w:rd#%41"
+VHOSTS = ("/", "team@shop")
 RIGHTS = {"guest": (".*", ".*", ".*"), "reader": ("", "", ".*"), "nobody": ("", "", "")}
 
 
 @pytest.fixture(scope="module")
 def broker():
     definitions = {
-        "vhosts": [{"name": "/"}],
+        "vhosts": [{"name": vhost} for vhost in VHOSTS],
         "users": [
             {"name": user, "password": "guest" if user == "guest" else PASSWORD, "tags": []}
             for user in RIGHTS
         ],
         "permissions": [
-            {"user": user, "vhost": "/", "configure": configure, "write": write, "read": read}
+            {"user": user, "vhost": vhost, "configure": configure, "write": write, "read": read}
+            for vhost in VHOSTS
             for user, (configure, write, read) in RIGHTS.items()
         ],
     }
@@ -175,3 +177,18 @@ async def test_a_user_without_rights_is_told_so(rig, any_version):
     [finding] = await rig.build(as_user(rig, "nobody"), exchange=None).survey()
     assert finding.state == "wrong"
     assert "needs read permission" in finding.detail
+
+
+async def test_a_user_who_may_only_consume_is_refused_a_stream(rig, any_version):
+    await rig.declare(arguments={"x-queue-type": "stream"})
+    [finding] = await rig.build(as_user(rig, "reader"), exchange=None).survey()
+    assert finding.state == "wrong"
+    assert "is a stream" in finding.detail
+
+
+async def test_a_virtual_host_may_hold_an_at_sign(rig):
+    rig.admin_url += "team%40shop"
+    assert '"vhost": "team@shop"' in (await rig.build().survey())[0].command
+    await rig.start()
+    await rig.publish([b"1"])
+    await rig.until_all([b"1"])

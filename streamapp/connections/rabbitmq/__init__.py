@@ -1,1 +1,1 @@
-"""RabbitMQ: a connection (`link`), its socket (`wire`), and a pipeline's queue (`topology`)."""
+"""RabbitMQ: a connection (`link`), its socket (`wire`), and a queue (`topology`, `review`)."""

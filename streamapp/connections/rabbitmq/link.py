@@ -4,8 +4,10 @@ import asyncio
 import contextlib
 import logging
 import re
+import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any, TypeVar
+from urllib.parse import urlsplit
 
 import aio_pika
 from aio_pika.abc import AbstractChannel
@@ -34,42 +36,52 @@ class Broker:
     """Where and how to connect."""
 
     def __init__(self, settings: RabbitMqSettings, client_name: str) -> None:
+        self.tls = settings.tls.context()
+        # Only a comma before a scheme separates, since a password may hold one too.
+        listed = re.split(r"(?i)\s*,\s*(?=amqps?://)", settings.url.get_secret_value())
+        self._urls = [self._complete(text, settings, client_name) for text in listed]
+        self.vhost, *others = {url.path[1:] or "/" for url in self._urls}
+        if others:
+            raise SetupError("rabbitmq.url names several virtual hosts: end each URL with the same")
+
+    def _complete(self, text: str, settings: RabbitMqSettings, client_name: str) -> URL:
         try:
-            url = URL(settings.url.get_secret_value())
-            self.heartbeat = int(url.query.get("heartbeat", HEARTBEAT))
-            stray = url.fragment or "@" in "".join([url.path, *url.query])
-            if not url.host or stray or not 0 <= self.heartbeat < 65535:
+            url = URL(text)
+            heartbeat = int(url.query.get("heartbeat", HEARTBEAT))
+            # Or part of a password with / ? or # in it would be taken for a host, and shown.
+            stray = url.fragment or "@" in "".join([urlsplit(text).path, *url.query])
+            if not url.host or "," in url.host or stray or not 0 <= heartbeat < 65535:
                 raise ValueError
-            self.tls = settings.tls.context()
             if self.tls:
                 url = url.with_scheme("amqps")
             url = url.with_port(url.port or (5671 if url.scheme == "amqps" else 5672))
         except ValueError:
             raise SetupError(
-                "rabbitmq.url is not valid: expected amqp://user:password@host:5672/vhost. "
-                "A password with / ? # or @ must be percent-encoded, or go in rabbitmq.password"
+                "rabbitmq.url is not valid: expected amqp://user:password@host:5672/vhost, or "
+                "several such URLs with commas between them. A virtual host or password with "
+                "/ ? # or @ must be percent-encoded, or the password go in rabbitmq.password"
             ) from None
         if url.query.get("no_verify_ssl", "0") != "0":
             raise SetupError("rabbitmq.url: remove no_verify_ssl, and set rabbitmq.tls.ca_file")
         if settings.password:
             url = url.with_password(settings.password.get_secret_value())
-        self.url = url.update_query(
-            heartbeat=self.heartbeat, name=url.query.get("name", client_name)
-        )
+        return url.update_query(heartbeat=heartbeat, name=url.query.get("name", client_name))
 
     async def connect(self) -> "Link":
-        link = Link(self)
-        try:
-            await link.call(link.connection.connect(), timeout=_CONNECT_TIMEOUT)
-        except DependencyDown as down:
-            place = f"{self.url.host}:{self.url.port}"
-            reason = down.reason
-            # Under TLS 1.3 the close can overtake the alert that tells why.
-            if self.url.scheme == "amqps" and re.search("was closed$|closed the conn", reason):
-                reason += ": the server may want a client certificate that it trusts"
-            raise DependencyDown(NAME, f"cannot connect to {place}: {reason}") from None
-        link.wire.established = True
-        return link
+        """Tries the nodes in turn. One that fails goes last, even if the caller gave up on it."""
+        reasons = []
+        for url in list(self._urls):
+            link = Link(url, self.tls)
+            try:
+                await link.open()
+                return link
+            except DependencyDown as down:
+                reasons.append(f"cannot connect to {url.host}:{url.port}: {down.reason}")
+            finally:
+                if not link.wire.established:
+                    self._urls.remove(url)
+                    self._urls.append(url)
+        raise DependencyDown(NAME, "; ".join(reasons))
 
     @contextlib.asynccontextmanager
     async def connected(self) -> AsyncIterator["Link"]:
@@ -83,11 +95,23 @@ class Broker:
 class Link(TransportFactory):
     """One logged-in connection, whose calls fail as soon as it is lost."""
 
-    def __init__(self, broker: Broker) -> None:
-        self.wire = Wire(broker.heartbeat)
-        self.connection = aio_pika.Connection(broker.url, ssl_context=broker.tls)
+    def __init__(self, url: URL, tls: ssl.SSLContext | None) -> None:
+        self.wire = Wire(int(url.query["heartbeat"]))
+        self.connection = aio_pika.Connection(url, ssl_context=tls)
         self.connection.kwargs["transport_factory"] = self
         self._spare: AbstractChannel | None = None
+
+    async def open(self) -> None:
+        try:
+            await self.call(self.connection.connect(), timeout=_CONNECT_TIMEOUT)
+        except DependencyDown as down:
+            reason = down.reason
+            # Under TLS 1.3 the close can overtake the alert that tells why.
+            secure = self.connection.url.scheme == "amqps"
+            if secure and re.search("was closed$|closed the conn", reason):
+                reason += ": the server may want a client certificate that it trusts"
+            raise DependencyDown(NAME, reason) from None
+        self.wire.established = True
 
     async def create(
         self, url: URL, **options: Any

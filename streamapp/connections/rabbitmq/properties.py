@@ -32,6 +32,7 @@ _PROPERTIES = [
         ]
     )
 ]
+_AS_HEADERS = {"amqp-content-type": "Content-Type", "amqp-content-encoding": "Content-Encoding"}
 _NUMBERS = {
     kind.encode(): struct.Struct(f">{layout}")
     for kind, layout in zip("tbBsuIilLfdT", "?bBhHiIqqfdQ", strict=True)
@@ -52,6 +53,10 @@ def read_properties(data: bytes) -> tuple[str, dict[str, str]]:
     message_id, headers = found.pop("id", ""), found.pop("headers", None)
     if isinstance(headers, dict):
         found = headers | found
+    if declared := {usual: found[name] for name, usual in _AS_HEADERS.items() if found.get(name)}:
+        # First, so that large headers cannot crowd out what is needed to read the body.
+        taken = set(map(str.lower, found))
+        found = {name: text for name, text in declared.items() if name.lower() not in taken} | found
     pairs = [(name, _flat(value)) for name, value in found.items()]
     return str(message_id), text_headers(pairs) if pairs else {}
 

@@ -1,21 +1,21 @@
 """A pipeline's queue, exchange and bindings: looking at them, and creating what is missing."""
 
-import contextlib
 import json
 import logging
 import shlex
 from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
 
 from aio_pika.abc import AbstractChannel
 from aiormq import spec
-from aiormq.exceptions import (
-    ChannelAccessRefused,
-    ChannelClosed,
-    ChannelNotFoundEntity,
-    ChannelPreconditionFailed,
-)
+from aiormq.exceptions import ChannelAccessRefused, ChannelClosed, ChannelNotFoundEntity
 
-from streamapp.connections.rabbitmq.link import NAME, Broker, Link, ignore
+from streamapp.connections.rabbitmq.link import NAME, Broker, Link
+from streamapp.connections.rabbitmq.review import (
+    NO_DELIVERY_LIMIT,
+    pretend_to_consume,
+    review_queue,
+)
 from streamapp.dependency import Finding, ensure
 from streamapp.errors import DependencyDown, SetupError
 from streamapp.redaction import explain
@@ -39,8 +39,8 @@ class Topology:
         self._keys_given = "routing_keys" in options.model_fields_set
         self._unbound = False
         self._queue_hidden = self._exchange_hidden = False
-        self._flaw: str | None = None
-        """Looked for only once, because each refusal is an error in the broker's log."""
+        self._reviewed: Finding | None = None
+        """The queue is reviewed only once, because each refusal is an error in the broker's log."""
         _verify_names(self.queue, self.exchange, self._keys)
 
     @property
@@ -131,54 +131,32 @@ class Topology:
         resource = f"RabbitMQ queue {self.queue}"
         try:
             if await self._depth(link) is None:
-                await self._pretend_to_consume(link)
+                await pretend_to_consume(link, self.queue)
                 return Finding(resource, "warning", "this user may not see its depth or durability")
-            if self._flaw is None:
-                self._flaw = await self._find_flaw(link)
+            if self._reviewed is None:
+                risks = await review_queue(link, self.queue)
+                detail = "this user may not see its limits" if risks is None else "; ".join(risks)
+                self._reviewed = Finding(resource, "warning" if risks else "ok", detail)
         except ChannelNotFoundEntity as refusal:
             # The same code also says that the queue exists, on a node that is down.
             if "no queue" not in str(refusal):
                 raise DependencyDown(NAME, explain(refusal)) from None
-            self._flaw = None
-            kind = {"x-queue-type": self._options.queue_type}
-            command = self._command("queues", {"name": self.queue, "arguments": kind, **_DURABLE})
+            self._reviewed = None
+            queue = {"name": self.queue, "arguments": self._arguments, **_DURABLE}
+            command = self._command("queues", queue)
             return Finding(resource, "missing", self._wanted_queue, self._create_queue, command)
         except ChannelClosed as refusal:
             remedy = "the user needs read permission on it, and it must not be exclusive"
             return Finding(resource, "wrong", f"{explain(refusal)}: {remedy}")
-        return Finding(resource, "warning" if self._flaw else "ok", self._flaw)
+        except SetupError as unusable:
+            return Finding(resource, "wrong", str(unusable))
+        return self._reviewed
 
-    async def _pretend_to_consume(self, link: Link) -> None:
-        """The broker checks permission and existence, and only then refuses the bad argument."""
-
-        async def consume(channel: AbstractChannel) -> None:
-            await channel.set_qos(1)
-            underlay = await channel.get_underlay_channel()
-            await underlay.basic_consume(
-                self.queue, ignore, arguments={"x-priority": "streamapp-probe"}
-            )
-
-        with contextlib.suppress(ChannelPreconditionFailed):
-            await link.on_channel(consume)
-
-    async def _find_flaw(self, link: Link) -> str:
-        """Only a refusal tells how a queue was declared. This request can never succeed."""
-        try:
-            await link.on_channel(
-                lambda channel: channel.declare_queue(
-                    self.queue, durable=True, arguments={"x-max-length": "streamapp-probe"}
-                )
-            )
-        except ChannelAccessRefused:
-            await self._pretend_to_consume(link)  # A restricted user: can it at least do that?
-        except ChannelPreconditionFailed as refusal:
-            if "arg 'durable'" in str(refusal):
-                return "it is not durable, so a restart of the broker loses it: recreate it durable"
-            if "arg 'auto_delete'" in str(refusal):
-                return (
-                    "it is auto-delete, so it goes whenever the bridge stops: recreate it without"
-                )
-        return ""
+    @property
+    def _arguments(self) -> dict[str, Any]:
+        kind = self._options.queue_type
+        unlimited = {"x-delivery-limit": NO_DELIVERY_LIMIT} if kind == "quorum" else {}
+        return {"x-queue-type": kind, **unlimited}
 
     @property
     def _wanted_exchange(self) -> str:
@@ -195,7 +173,7 @@ class Topology:
 
     def _command(self, kind: str, *definitions: Mapping[str, object]) -> str:
         """An import only adds, and unlike rabbitmqadmin it needs no plugin."""
-        common = {"vhost": self._broker.url.path[1:] or "/", "arguments": {}}
+        common = {"vhost": self._broker.vhost, "arguments": {}}
         text = json.dumps({kind: [{**common, **definition} for definition in definitions]})
         return f"printf %s {shlex.quote(text)} | rabbitmqctl import_definitions"
 
@@ -209,9 +187,8 @@ class Topology:
 
     async def _create_queue(self) -> None:
         async def declare_and_bind(channel: AbstractChannel) -> None:
-            kind = self._options.queue_type
-            await channel.declare_queue(self.queue, durable=True, arguments={"x-queue-type": kind})
-            self._flaw = ""
+            await channel.declare_queue(self.queue, durable=True, arguments=self._arguments)
+            self._reviewed = Finding(f"RabbitMQ queue {self.queue}", "ok")
             # At once: whoever finds the queue there takes it to be bound.
             if self.exchange:
                 self._unbound = True
