@@ -9,6 +9,13 @@ from streamapp.redaction import explain
 
 _WRONG_NAME = (62, 64)  # OpenSSL's codes for a host name and an address
 _UNKNOWN_AUTHORITY = (2, 18, 19, 20, 21)
+# The extensions whose lack strict verification refuses, by OpenSSL's code.
+_LACKING = {
+    85: "authorityKeyIdentifier=keyid",
+    86: "subjectKeyIdentifier=hash",
+    89: "basicConstraints=critical,CA:TRUE",
+    92: "keyUsage=critical,keyCertSign,cRLSign",
+}
 _POSTGRES_HUNG_UP = "08003"
 _NOT_TLS = ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE", "PACKET_LENGTH_TOO_LONG")
 
@@ -54,6 +61,11 @@ def _tls_reason(error: ssl.SSLError) -> str | None:
             return f"the server's certificate is for another host ({finding}): use a name in it"
         if error.verify_code in _UNKNOWN_AUTHORITY:
             return f"the server's certificate is not trusted ({finding}): check the CA file"
+        if extension := _LACKING.get(error.verify_code):
+            return (
+                f"Python 3.13 and later refuse a certificate in the server's chain ({finding}): "
+                f"issue that one again with the extension {extension}"
+            )
         return f"the server's certificate is not valid ({finding})"
     code = getattr(error, "reason", None) or ""
     if code in _NOT_TLS:
