@@ -197,6 +197,13 @@ def text_headers(headers: Iterable[tuple[object, object]]) -> dict[str, str]:
     return kept
 
 
+def as_bytes(body: object) -> bytes:
+    """A body is bytes, text, or anything else as JSON."""
+    if isinstance(body, bytes | bytearray | memoryview):
+        return bytes(body)
+    return body.encode() if isinstance(body, str) else msgspec.json.encode(body)
+
+
 def as_text(value: object) -> str:
     """Anything as text that JSON and UTF-8 can carry."""
     if isinstance(value, bytes | bytearray):

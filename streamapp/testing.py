@@ -14,8 +14,6 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import msgspec
-
 from streamapp import records
 from streamapp.delivery.batch import Delivery
 from streamapp.delivery.breaker import CircuitBreaker
@@ -62,7 +60,7 @@ class Harness:
         for body in bodies:
             origin = f"test:{len(self._input) + 1}"
             envelope = Envelope(records.VERSION, origin, time.time(), headers=dict(headers))
-            batch.append(self._append(envelope, _as_bytes(body)))
+            batch.append(self._append(envelope, records.as_bytes(body)))
         return await self._run(batch)
 
     async def replay(self) -> list[Status]:
@@ -74,7 +72,7 @@ class Harness:
     ) -> list[Status]:
         """Send a dead letter back, perhaps with a new body."""
         original = self._kafka.kept[entry.overflow.sha256] if entry.overflow else entry.exact_body()
-        new = original if body is None else _as_bytes(body)
+        new = original if body is None else records.as_bytes(body)
         return await self._run([self._append(entry.redriven(force=force), new)])
 
     def _append(self, envelope: Envelope, body: bytes) -> LocalRecord:
@@ -133,9 +131,3 @@ class _Memory:
 
 async def _no_wait(seconds: float) -> None:
     await asyncio.sleep(0)
-
-
-def _as_bytes(body: object) -> bytes:
-    if isinstance(body, bytes):
-        return body
-    return body.encode() if isinstance(body, str) else msgspec.json.encode(body)

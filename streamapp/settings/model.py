@@ -144,15 +144,25 @@ class NatsSettings(Section):
     """One server, or several with commas between them."""
     mode: Annotated[Literal["jetstream", "core"], _LOWER] = "jetstream"
     """Core NATS loses what is published while no worker listens."""
+    domain: Annotated[str, Field(pattern=r"^[^\s.*>]{0,255}$")] = ""
+    """The JetStream domain with the streams, such as the hub's when `url` is a leaf node."""
+    api_prefix: Annotated[str, Field(pattern=r"^([^\s.*>]+\.?)*$", max_length=255)] = ""
+    """In place of `domain`: the prefix under which another account's `$JS.API` is imported."""
     stream_limits: StreamLimits = StreamLimits()
     consumer_rules: ConsumerRules = ConsumerRules()
     auth: NatsAuth = NatsAuth()
     tls: Tls = Tls()
 
+    @model_validator(mode="after")
+    def _one_jetstream(self) -> Self:
+        if self.domain and self.api_prefix:
+            raise ValueError("domain and api_prefix each choose a JetStream: set only one")
+        return self
+
 
 class RabbitMqSettings(Section):
     url: Annotated[SecretStr, _url("amqp", "amqps")]
-    """The broker and virtual host."""
+    """The broker and virtual host. For a cluster, several such URLs with commas between them."""
     password: SecretStr | None = None
     """The password, if it is not in the URL."""
     tls: Tls = Tls()

@@ -6,6 +6,7 @@ import json
 from urllib.parse import urlsplit
 
 import nats
+import pytest
 from aiokafka.admin import NewTopic
 from prometheus_client import REGISTRY
 
@@ -57,6 +58,11 @@ class Rig:
             for stream in await self.streams():
                 await self.js.delete_stream(stream)
         await self.admin.close()
+
+    def needs_server(self, major, minor):
+        version = self.admin.connected_server_version
+        if (version.major, version.minor) < (major, minor):
+            pytest.skip(f"needs NATS {major}.{minor}: run scripts/test-newest-nats")
 
     def log_in(self, user):
         self.site.configure({"nats.auth.user": user, "nats.auth.password": "secret"})

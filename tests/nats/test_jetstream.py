@@ -79,6 +79,19 @@ async def test_odd_headers_subjects_and_bodies_pass_like_any_other(rig):
     assert (rig.metric("bridge_errors_total"), await trouble(bridge)) == (0, "")
 
 
+async def test_a_delete_marker_is_acknowledged_and_not_passed_on(rig):
+    rig.needs_server(2, 11)
+    await rig.add_stream(max_age=SECOND, subject_delete_marker_ttl=60 * SECOND)
+    await rig.start()
+    await rig.publish([b"1"])
+
+    async def acknowledged():
+        return (await rig.consumer())["ack_floor"]["stream_seq"]
+
+    await until_equal(acknowledged, 2)
+    assert rig.bodies == [b"1"]
+
+
 async def test_a_backlog_goes_in_order_and_in_big_batches(rig):
     await provision(rig.bridge())
     await rig.publish(bodies := numbered(12_000))

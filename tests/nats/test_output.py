@@ -9,6 +9,7 @@ import pytest
 
 from streamapp import DependencyDown, Nats, PermanentError, SetupError
 from streamapp.connections.nats import link
+from streamapp.errors import Unavailable
 from tests.nats.rig import details, numbered, provision, trouble
 from tests.support.proxy import Proxy
 from tests.support.waiting import eventually, until_equal
@@ -72,6 +73,60 @@ async def test_each_error_goes_to_its_own_message(rig):
     assert (outcomes[1].kind, outcomes[3].kind) == ("oversized", "oversized")
     assert "max_payload" in str(outcomes[3])
     assert [it.data or b"" for it in await rig.stored("OUT")] == [b"first", b"", b"third"]
+
+
+async def test_send_takes_any_body_and_raises(rig):
+    output = rig.output()
+    with pytest.raises(Unavailable):
+        await output.send(b"too early")
+    await provision(output)
+    for body in (b"\xff", bytearray(b"raw"), "é", {"id": 1}):
+        await output.send(body, key="ignored", headers={"A": "b"})
+    with pytest.raises(PermanentError, match="expected stream"):
+        await output.send(b"", headers={"Nats-Expected-Stream": "OTHER"})
+    with pytest.raises(PermanentError, match="rollup"):
+        await output.send(b"", headers={"Nats-Rollup": "all"})
+
+    stored = await rig.stored("FEED_OUT")
+    assert [message.data for message in stored] == [b"\xff", b"raw", "é".encode(), b'{"id":1}']
+    assert stored[0].headers == {"A": "b"}
+    assert await trouble(output) == ""
+
+
+async def test_a_message_above_the_streams_max_bytes_is_at_fault(rig):
+    await rig.add_stream("OUT", ["feed.out"], discard="new", max_bytes=1000)
+    output = rig.output()
+    for kind in (Unavailable, PermanentError):  # The first check shows it the limit.
+        with pytest.raises(kind):
+            await output.send(b"x" * 2000, headers={"Nats-Msg-Id": "1"})
+        assert await trouble(output) == ""
+
+
+@pytest.mark.parametrize("change", ["sealed", "no_ack"])
+async def test_the_check_sees_a_stream_that_was_changed_to_confirm_nothing(rig, change):
+    await provision(output := rig.output())
+    config = (await rig.api("STREAM.INFO.FEED_OUT"))["config"]
+    await rig.api("STREAM.UPDATE.FEED_OUT", config | {change: True})
+    assert change in await trouble(output)
+
+
+async def test_the_check_fails_while_publishes_hang(rig, monkeypatch):
+    monkeypatch.setattr(link, "TIMEOUT", 1)
+    await rig.admin.subscribe("feed.out")  # It keeps the server from saying that nobody answers.
+    await rig.streams()
+    rig.log_in("blind")
+    output = rig.output()
+    with pytest.raises(DependencyDown):
+        await output.send(b"1", headers={"Nats-Msg-Id": "1"})
+    assert "no answer on feed.out" in await trouble(output)
+
+
+async def test_a_stream_that_takes_only_counters_is_an_outage(rig):
+    rig.needs_server(2, 12)
+    await rig.add_stream("OUT", ["feed.out"], allow_msg_counter=True)
+    with pytest.raises(Unavailable):
+        await (output := rig.output()).send(b"1")
+    assert "counter" in await trouble(output)
 
 
 async def test_header_values_stay_text(rig):
@@ -138,18 +193,17 @@ async def test_a_user_who_may_only_publish_runs_and_still_sees_an_outage(rig):
 
 
 @pytest.mark.parametrize("mode", ["jetstream", "core"])
-async def test_a_denied_publish_is_permanent_without_waiting_for_a_timeout(rig, mode, monkeypatch):
+async def test_a_denied_publish_is_an_outage_without_waiting_for_a_timeout(rig, mode, monkeypatch):
     monkeypatch.setattr(link, "TIMEOUT", 3600)
     await rig.add_stream("OUT", ["Feed.Out"])
     rig.site.configure({"nats.mode": mode})
     rig.log_in("looker")
     output = rig.output("Feed.Out")
 
-    outcomes, reason = await asyncio.gather(output.publish(plain(b"1", b"2")), trouble(output))
+    outcomes = await output.publish(plain(b"1", b"2"))
 
-    assert kinds(outcomes) == [PermanentError] * 2
-    assert "may not publish to Feed.Out" in str(outcomes[0])
-    assert reason == ""
+    assert [isinstance(outcome, Unavailable) for outcome in outcomes] == [True] * 2
+    assert "may not publish to Feed.Out" in await trouble(output)
 
 
 async def test_a_user_without_an_inbox_is_told_so_and_loses_no_message(rig):

@@ -111,6 +111,13 @@ async def test_an_unsuitable_consumer_is_explained(rig, config, state, text):
     assert text in await details(rig.bridge(rig.output()), state)
 
 
+async def test_a_consumer_with_priority_groups_is_refused(rig):
+    rig.needs_server(2, 11)
+    await rig.add_stream()
+    await rig.add_consumer(priority_groups=["jobs"], priority_policy="overflow")
+    assert "priority groups" in await details(rig.bridge(), "wrong")
+
+
 async def test_a_consumer_without_a_filter_is_fine_on_a_stream_of_its_own(rig):
     await rig.add_stream()
     await rig.add_consumer(filter_subject="")

@@ -9,12 +9,14 @@ from streamapp.bridges.nats.buffer import PLENTY, WriteBuffer
 from streamapp.bridges.nats.source import Source
 from streamapp.connections.nats.headers import read_headers
 from streamapp.connections.nats.jetstream import SECOND, ConsumerConfig, ConsumerInfo
-from streamapp.connections.nats.link import Link
+from streamapp.connections.nats.link import Denied, Link, down
 from streamapp.errors import DependencyDown, SetupError
 from streamapp.records import VERSION, Envelope
 
 _STALL = 1.0
 """A write that takes longer than this means that Kafka is away."""
+_MARKER = "Nats-Marker-Reason"
+"""The header of the server's own note that a subject's last message is gone."""
 
 
 def envelope_of(subject: bytes, reply: str, block: bytes) -> Envelope:
@@ -52,6 +54,7 @@ class Deliveries(WriteBuffer):
         self._waiting: list[str] = []
         self._writing: list[str] = []
         self._written: list[str] = []
+        self._last_told: tuple[Link, str] | None = None
 
     @property
     def stalled(self) -> bool:
@@ -59,8 +62,11 @@ class Deliveries(WriteBuffer):
 
     def receive(self, subject: bytes, reply: bytes, body: bytes, block: bytes) -> None:
         envelope = envelope_of(subject, address := reply.decode(), block)
-        self._waiting.append(address)
-        self.add((envelope, body), len(body) + len(block))
+        if not body and _MARKER in envelope.headers:
+            self._written.append(address)
+        else:
+            self._waiting.append(address)
+            self.add((envelope, body), len(body) + len(block))
 
     async def verify(self, link: Link) -> ConsumerInfo | None:
         """Look at the consumer, and answer it over this link from now on if it is there."""
@@ -74,10 +80,31 @@ class Deliveries(WriteBuffer):
                 # A recreated stream counts from 1 again, and a work queue would delete whichever
                 # message now has the acknowledged number.
                 self._waiting, self._writing, self._written = [], [], []
+                self._last_told = None
             self._created, self.config = info.created, info.config
         self._link = link
-        await self._acknowledge()
+        await self.acknowledge()
         return info
+
+    async def require_heard(self, link: Link) -> None:
+        """Raise unless acknowledgements arrive, or the same messages would be written for ever.
+
+        They get no reply, so this asks for one on the subject of the last.
+        """
+        if self._last_told is None or self._last_told[0] is not link:
+            return
+        subject = self._last_told[1]
+        [reply] = await link.request(subject, [(b"+WPI", {})])
+        link.require_open()
+        tokens = subject.split(".")
+        pattern = ".".join([*tokens[: 4 if len(tokens) == 9 else 6], ">"])
+        if isinstance(reply, Denied):
+            raise down(f"this user may not acknowledge: allow it to publish to {pattern}")
+        if isinstance(reply, Exception):
+            raise down(
+                f"nothing answers acknowledgements on {pattern}: check that the consumer exists, "
+                "and that any leaf node or import between lets that subject through"
+            )
 
     def detach(self) -> None:
         """Answer nothing until the consumer has been verified again."""
@@ -101,14 +128,14 @@ class Deliveries(WriteBuffer):
             await producer.write(batch)
         finally:
             reminder.cancel()
-        self._written += self._writing
-        self._writing = []
         if self.stalled and self._link:
             with contextlib.suppress(DependencyDown, SetupError):
                 await self.verify(self._link)
-        await self._acknowledge()
+        self._written += self._writing
+        self._writing = []
+        await self.acknowledge()
 
-    async def _acknowledge(self) -> None:
+    async def acknowledge(self) -> None:
         """Without a link, the acknowledgements wait for the next one."""
         written, self._written = self._written, []
         if not await self._tell(written, b"+ACK"):
@@ -123,5 +150,7 @@ class Deliveries(WriteBuffer):
     async def _tell(self, subjects: list[str], body: bytes) -> bool:
         if self._link is None or self._link.lost.done():
             return False
-        await self._link.tell(subjects, body)
+        if subjects:
+            self._last_told = self._link, subjects[-1]
+            await self._link.tell(subjects, body)
         return True

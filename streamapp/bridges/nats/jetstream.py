@@ -28,7 +28,7 @@ class JetStreamBridge(NatsBridge):
 
     def __init__(self, plan: Plan, nats: NatsSettings) -> None:
         super().__init__(plan, nats)
-        api = JetStream(self._connection)
+        api = self._api = JetStream(self._connection, nats)
         self._source = Source(api, plan, nats, self._consumer, self._outputs)
         self._deliveries = Deliveries(self._source)
         self._copies: Copies | None = None
@@ -48,7 +48,7 @@ class JetStreamBridge(NatsBridge):
         findings = await self._source.survey()
         if self._copies:
             findings.append(await self._copies.stream.survey())
-        return findings
+        return findings + await self._api.survey()
 
     async def run(self, producer: InputProducer, stop: asyncio.Event) -> None:
         try:
@@ -85,6 +85,7 @@ class JetStreamBridge(NatsBridge):
             while not stop.is_set():
                 if time.monotonic() >= next_look:
                     self._show(await deliveries.verify(link))
+                    await deliveries.require_heard(link)
                     next_look = time.monotonic() + _LOOK_INTERVAL
                 if not puller.has_room:
                     deliveries.taken.clear()
@@ -92,10 +93,17 @@ class JetStreamBridge(NatsBridge):
                         async with asyncio.timeout(EXPIRY):
                             await deliveries.taken.wait()
                     link.require_open()
-                # A deleted consumer can be as silent as an idle stream.
-                elif not await puller.pull() and await deliveries.verify(link) is None:
-                    raise down(f"nothing answers on {self._source.pull_subject}")
+                elif not await puller.pull():
+                    await self._explain_silence(link)
+                await deliveries.acknowledge()
                 self._working()
+
+    async def _explain_silence(self, link: Link) -> None:
+        """A deleted consumer, or a right that was taken away, is as silent as a dropped pull."""
+        seen = await self._deliveries.verify(link)
+        await self._source.ensure()
+        if seen is None:
+            raise down(f"nothing answers on {self._source.pull_subject}")
 
     def _show(self, info: ConsumerInfo | None) -> None:
         name = self._plan.name

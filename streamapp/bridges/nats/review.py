@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 
-from streamapp.connections.nats.jetstream import SECOND, ConsumerInfo, StreamConfig
-from streamapp.connections.nats.streams import command, seconds
+from streamapp.connections.nats.jetstream import SECOND, ConsumerInfo, JetStream, StreamConfig
+from streamapp.connections.nats.streams import seconds
 from streamapp.connections.nats.subjects import overlap
 from streamapp.dependency import Finding
 from streamapp.settings.model import StreamLimits
 
 
-def review_stream(config: StreamConfig) -> Finding:
+def review_stream(api: JetStream, config: StreamConfig) -> Finding:
     resource = f"NATS stream {config.name}"
     risks: list[str] = []
     flags: list[str] = []
@@ -24,7 +24,7 @@ def review_stream(config: StreamConfig) -> Finding:
     if 0 < (age := config.max_age / SECOND) < (ample := StreamLimits().max_age):
         risks.append(f"expires messages after max_age = {seconds(age)}")
         flags.append(f"--max-age={seconds(ample)}")
-    remedies = [f"run {command('stream edit', config.name, *flags)}"] if flags else []
+    remedies = [f"run {api.command('stream edit', config.name, *flags)}"] if flags else []
     if config.storage == "memory":
         risks.append("lives in memory")
         remedies.append("create it anew with --storage=file")
@@ -39,6 +39,7 @@ def review_stream(config: StreamConfig) -> Finding:
 
 
 def review_consumer(
+    api: JetStream,
     info: ConsumerInfo,
     stream: str,
     name: str,
@@ -54,13 +55,14 @@ def review_consumer(
     shown = "it has no filter" if filters == [">"] else f"its filter is {', '.join(filters)}"
 
     def edit(*flags: str) -> str:
-        return f"run {command('consumer edit', stream, name, *flags)}"
+        return f"run {api.command('consumer edit', stream, name, *flags)}"
 
     def takes(other: str) -> bool:
         return all(any(overlap(other, pattern) for pattern in group) for group in (filters, held))
 
     def faults() -> Iterator[str]:
-        replace = f"name another consumer, or remove it with {command('consumer rm', stream, name)}"
+        remove = api.command("consumer rm", stream, name)
+        replace = f"name another consumer, or remove it with {remove}"
         if config.deliver_subject:
             yield f"it is a push consumer, and the bridge pulls: {replace}"
         if config.ack_policy != "explicit":
@@ -68,6 +70,8 @@ def review_consumer(
                 f"its ack policy is {config.ack_policy}, and only explicit acknowledgement "
                 f"loses nothing: {replace}"
             )
+        if config.priority_groups:
+            yield f"it has priority groups, and the bridge pulls in none: {replace}"
         if config.headers_only:
             yield f"it delivers headers without bodies: {edit('--no-headers-only')}"
         if not any(overlap(subject, pattern) for pattern in filters):
@@ -98,7 +102,7 @@ def review_consumer(
                 "inactive_threshold to 0"
             )
         if info.paused:
-            yield f"it is paused: run {command('consumer resume', stream, name)}"
+            yield f"it is paused: run {api.command('consumer resume', stream, name)}"
         if (list(held) if filters == [">"] else filters) != [subject] and subject != ">":
             yield f"{shown}, and that applies in place of {subject}: {edit(f'--filter={subject}')}"
 

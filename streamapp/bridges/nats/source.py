@@ -1,18 +1,22 @@
 """The stream and the durable consumer that feed a pipeline: finding and creating them."""
 
+import re
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 from streamapp.bridges.nats.review import review_consumer, review_stream
 from streamapp.connections.nats.jetstream import SECOND, ConsumerInfo, JetStream, StreamInfo
 from streamapp.connections.nats.link import Denied, down
-from streamapp.connections.nats.streams import Stream, command, seconds
+from streamapp.connections.nats.streams import Stream, seconds
 from streamapp.connections.nats.subjects import require_name
 from streamapp.dependency import Finding, ensure
 from streamapp.errors import SetupError
 from streamapp.settings.model import NatsSettings
 from streamapp.settings.plans import Plan
+
+_NEWER_ACKS_SINCE = (2, 14)
 
 
 class Source:
@@ -37,7 +41,7 @@ class Source:
 
     @property
     def pull_subject(self) -> str:
-        return f"$JS.API.CONSUMER.MSG.NEXT.{self.stream}.{self.consumer}"
+        return f"{self._api.prefix}.CONSUMER.MSG.NEXT.{self.stream}.{self.consumer}"
 
     async def look(self) -> ConsumerInfo | None:
         """None if this user may not look. Raises `DependencyDown` if the consumer is gone."""
@@ -94,7 +98,7 @@ class Source:
             config = info.config
             fed_otherwise = config.mirror or config.sources or config.subject_transform
             if self._new_stream.is_in(info) or fed_otherwise:
-                return review_stream(config)
+                return review_stream(self._api, config)
         if holders and self.stream not in holders:
             detail = f"{self._subject} is held by {holders[0]}: set {self._key}.stream to that"
             return Finding(resource, "wrong", detail)
@@ -109,6 +113,7 @@ class Source:
         if info is None:
             return [self._missing_consumer()]
         return review_consumer(
+            self._api,
             info,
             self.stream,
             self.consumer,
@@ -121,21 +126,30 @@ class Source:
         """Asks with messages that JetStream ignores: a pull with no reply, news of message 0."""
         link = await self._api.connection.link()
 
-        async def allowed(subject: str, body: bytes) -> bool:
+        async def denial(subject: str, body: bytes) -> Denied | None:
             [error] = await link.broadcast(subject, [(body, {})])
-            if error and not (isinstance(error, Denied) and error.subject == subject):
-                raise error
-            return error is None
+            if error is None or (isinstance(error, Denied) and not link.lost.done()):
+                return error
+            raise error
 
-        names = f"{self.stream}.{self.consumer}"
-        lacking = [] if await allowed(self.pull_subject, b"") else [self.pull_subject]
-        if not (
-            await allowed(f"$JS.ACK.{names}.1.0.0.0.0", b"+WPI")
-            or await allowed(f"$JS.ACK._._.{names}.1.0.0.0.0", b"+WPI")
-        ):
+        resource, names = f"NATS consumer {self.consumer}", f"{self.stream}.{self.consumer}"
+        domain = self._api.domain or link.greeting.get("domain") or "_"
+        older = partial(denial, f"$JS.ACK.{names}.1.0.0.0.0", b"+WPI")
+        newer = partial(denial, f"$JS.ACK.{domain}._.{names}.1.0.0.0.0", b"+WPI")
+        lacking = [pull.subject] if (pull := await denial(self.pull_subject, b"")) else []
+        if await older() and await newer():
             lacking.append(f"$JS.ACK.{names}.>")
-        detail = f"this user may not publish to {' or '.join(lacking)}: allow that"
-        return [Finding(f"NATS consumer {self.consumer}", "wrong", detail)] if lacking else []
+        if lacking:
+            detail = f"this user may not publish to {' or '.join(lacking)}: allow that"
+            return [Finding(resource, "wrong", detail)]
+        version = tuple(map(int, re.findall(r"\d+", link.greeting.get("version", ""))[:2]))
+        if version >= _NEWER_ACKS_SINCE and await newer():
+            detail = (
+                "if the server has js_ack_fc_v2 on, this user cannot acknowledge: "
+                f"allow it to publish to $JS.ACK.*.*.{names}.>"
+            )
+            return [Finding(resource, "warning", detail)]
+        return []
 
     def _missing_consumer(self) -> Finding:
         detail = f"create it with {self._recipe}"
@@ -157,12 +171,12 @@ class Source:
         refusal = await self._api.create(
             f"CONSUMER.CREATE.{self.stream}.{self.consumer}.{self._subject}",
             {"stream_name": self.stream, "config": config, "action": "create"},
+            self._recipe,
         )
         if refusal and not await self._consumer_exists():
             raise SetupError(
-                f"cannot create the NATS consumer {self.consumer}: {refusal}. Set "
-                f"{self._key}.consumer to an existing one, or have an administrator run "
-                f"{self._recipe}"
+                f"cannot create the NATS consumer {self.consumer}: {refusal}, "
+                f"or set {self._key}.consumer to an existing one"
             )
 
     async def _consumer_exists(self) -> bool:
@@ -173,7 +187,7 @@ class Source:
 
     @property
     def _recipe(self) -> str:
-        return command(
+        return self._api.command(
             "consumer add",
             self.stream,
             self.consumer,

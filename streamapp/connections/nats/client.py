@@ -6,7 +6,7 @@ a subject or status line that is not plain UTF-8.
 """
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 from nats.aio.client import Client
@@ -27,9 +27,9 @@ class RawClient(Client):
         self._ps = _MessageParser(self, self.receivers)
 
     @property
-    def wants_certificate(self) -> bool:
-        """Whether the server's greeting said that clients need one."""
-        return bool(self._server_info.get("tls_verify"))
+    def greeting(self) -> Mapping[str, Any]:
+        """What the server said of itself."""
+        return self._server_info
 
     async def send(self, commands: bytes) -> None:
         """Does nothing once the connection has ended."""

@@ -1,5 +1,7 @@
 """JetStream's management API, with the fields of its answers that streamapp reads."""
 
+import math
+import shlex
 import time
 from typing import Any, TypeVar
 
@@ -7,13 +9,21 @@ import msgspec
 
 from streamapp.connections.nats.connection import Connection
 from streamapp.connections.nats.link import Denied, NoResponder, down
+from streamapp.dependency import Finding
 from streamapp.errors import SetupError
+from streamapp.settings.model import NatsSettings
 
 SECOND = 10**9
 """JetStream counts time in nanoseconds."""
 
 _NOT_FOUND = (10014, 10059)  # consumer, stream
 _DENIAL_MEMORY = 60.0
+_REFUSED_SETTINGS = {
+    10074: "stream_limits.replicas",
+    10113: "stream_limits.max_bytes",
+    10121: "consumer_rules.max_ack_pending",
+    10122: "stream_limits.max_bytes",
+}
 
 _Answer = TypeVar("_Answer")
 
@@ -35,6 +45,7 @@ class StreamConfig(msgspec.Struct):
     name: str
     subjects: list[str] = []
     storage: str = "file"
+    num_replicas: int = 1
     discard: str = "old"
     discard_new_per_subject: bool = False
     max_msgs: int = -1
@@ -67,6 +78,7 @@ class ConsumerConfig(msgspec.Struct):
     filter_subjects: list[str] = []
     deliver_subject: str = ""
     headers_only: bool = False
+    priority_groups: list[str] = []
     inactive_threshold: int = 0
     max_ack_pending: int = 0
     """Negative for no limit, and 0 until it is known."""
@@ -89,6 +101,21 @@ class ConsumerInfo(msgspec.Struct):
     num_redelivered: int = 0
 
 
+class AccountLimits(msgspec.Struct):
+    max_memory: int = -1
+    max_storage: int = -1
+
+
+class Usage(msgspec.Struct):
+    memory: int = 0
+    storage: int = 0
+    limits: AccountLimits = msgspec.field(default_factory=AccountLimits)
+
+
+class AccountInfo(Usage):
+    tiers: dict[str, Usage] = {}
+
+
 class _Names(msgspec.Struct):
     streams: list[str] | None = None
 
@@ -96,9 +123,45 @@ class _Names(msgspec.Struct):
 class JetStream:
     """Each call may raise `DependencyDown`, of which `Denied` is one."""
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, settings: NatsSettings) -> None:
         self.connection = connection
-        self._denied_until: dict[str, float] = {}
+        self.domain = settings.domain
+        self.prefix = "$JS.API"
+        self._choice: list[str] = []
+        """The flag that takes the `nats` tool to the same JetStream."""
+        if settings.domain:
+            self.prefix = f"$JS.{settings.domain}.API"
+            self._choice = [f"--js-domain={settings.domain}"]
+        elif settings.api_prefix:
+            self.prefix = settings.api_prefix.rstrip(".")
+            self._choice = [f"--js-api-prefix={self.prefix}"]
+        self._denials: dict[str, tuple[float, Denied]] = {}
+
+    def command(self, verb: str, *arguments: str) -> str:
+        """A command for NATS's own tool, ready to paste."""
+        return f"`nats {verb} {shlex.join([*arguments, *self._choice])}`"
+
+    async def survey(self) -> list[Finding]:
+        """Warns if the server may be a leaf node, and the settings do not say which JetStream."""
+        server = (await self.connection.link()).greeting
+        domain, name = server.get("domain"), server.get("server_name")
+        # A leaf node outside a cluster gives its own name as its cluster's.
+        lone_leaf = server.get("jetstream") and server.get("cluster") == name
+        if self._choice or not (domain or lone_leaf):
+            return []
+        own = f'nats.domain = "{domain}"' if domain else f'nats.api_prefix = "{self.prefix}"'
+        detail = (
+            "streams are sought and created in this server's own JetStream, so on a leaf node the "
+            f"hub's are not seen: set nats.domain to the hub's, or {own} to confirm this one"
+        )
+        return [Finding("NATS JetStream", "warning", detail)]
+
+    async def account(self) -> AccountInfo | None:
+        """None if this user may not look. It need not be allowed to, so it asks only once."""
+        try:
+            return await self._look("INFO", AccountInfo, denial_memory=math.inf)
+        except Denied:
+            return None
 
     async def holders(self, subject: str) -> list[str]:
         """The streams that store messages on this subject."""
@@ -111,20 +174,29 @@ class JetStream:
     async def consumer(self, stream: str, name: str) -> ConsumerInfo | None:
         return await self._look(f"CONSUMER.INFO.{stream}.{name}", ConsumerInfo)
 
-    async def create(self, operation: str, request: dict[str, Any]) -> str | None:
-        """None if it is done, or else why it is not allowed."""
+    async def create(self, operation: str, request: dict[str, Any], recipe: str) -> str | None:
+        """None if it is done, or else the cause and the remedy. ``recipe`` does the same."""
         try:
             _, error = await self._call(operation, request)
         except Denied as denied:
-            return denied.reason
-        return error.description if error else None
+            return f"{denied.reason}. Have an administrator run {recipe}"
+        if error is None:
+            return None
+        # The server would refuse an administrator the same values.
+        if setting := _REFUSED_SETTINGS.get(error.err_code):
+            return f"{error.description}. Set nats.{setting} to what the server allows"
+        return f"{error.description}. Remove that cause, or create it with values that avoid it"
 
     async def _look(
-        self, operation: str, answer: type[_Answer], request: object = None
+        self,
+        operation: str,
+        answer: type[_Answer],
+        request: object = None,
+        denial_memory: float = _DENIAL_MEMORY,
     ) -> _Answer | None:
         # Checks run every few seconds, and the server logs each denial as an error.
-        if time.monotonic() < self._denied_until.get(operation, 0):
-            raise Denied("publish", f"$JS.API.{operation}")
+        if (denial := self._denials.get(operation)) and time.monotonic() < denial[0]:
+            raise denial[1].with_traceback(None)
         try:
             reply, error = await self._call(operation, request)
         except Denied as denied:
@@ -132,7 +204,7 @@ class JetStream:
                 raise SetupError(
                     f"NATS: {denied.reason}. JetStream replies there: allow it"
                 ) from None
-            self._denied_until[operation] = time.monotonic() + _DENIAL_MEMORY
+            self._denials[operation] = time.monotonic() + denial_memory, denied
             raise
         if error is None:
             return _decode(reply, answer)
@@ -143,10 +215,11 @@ class JetStream:
     async def _call(self, operation: str, request: object) -> tuple[bytes, ApiError | None]:
         body = msgspec.json.encode(request) if request else b""
         link = await self.connection.link()
-        [reply] = await link.request(f"$JS.API.{operation}", [(body, {})])
+        [reply] = await link.request(f"{self.prefix}.{operation}", [(body, {})])
         if isinstance(reply, NoResponder):
             raise down(
-                'JetStream does not answer: enable it on the server, or set nats.mode = "core"'
+                f"JetStream does not answer on {self.prefix}: enable it on the server, "
+                'check nats.domain and nats.api_prefix, or set nats.mode = "core"'
             )
         if isinstance(reply, Exception):
             raise reply

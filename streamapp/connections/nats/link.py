@@ -13,7 +13,7 @@ from nats import errors
 from streamapp.connections.causes import why_not_connected
 from streamapp.connections.nats.client import RawClient, Receiver
 from streamapp.connections.nats.headers import write_headers
-from streamapp.errors import DependencyDown, PermanentError
+from streamapp.errors import DependencyDown, PermanentError, Unavailable
 from streamapp.redaction import explain
 
 TIMEOUT = 5
@@ -25,6 +25,7 @@ Publication: TypeAlias = tuple[bytes, Mapping[str, str]]
 """A body and its headers."""
 
 _VIOLATION = re.compile(r'permissions violation for (publish|subscription) to "(.*?)"(?: |$)')
+_IN_DOMAIN = re.compile(r"^\$JS\.[^.]+\.API\.")
 
 
 def down(reason: str) -> DependencyDown:
@@ -39,7 +40,12 @@ class Denied(DependencyDown):
         self.subject = subject
 
 
-class NoResponder(DependencyDown):
+class Silence(DependencyDown):
+    def __init__(self, subject: str) -> None:
+        super().__init__("nats", f"no answer{subject and f' on {subject}'} within {TIMEOUT} s")
+
+
+class NoResponder(Unavailable):
     def __init__(self, subject: str) -> None:
         super().__init__("nats", f"no stream or service answers on {subject}")
 
@@ -106,7 +112,8 @@ class Link:
         if isinstance(error, errors.SecureConnWantedError):
             return "the server does not offer TLS"
         if isinstance(error, OSError | EOFError) and not isinstance(error, TimeoutError):
-            hint = "it wants a client certificate that it trusts" * self._client.wants_certificate
+            wanted = bool(self.greeting.get("tls_verify"))
+            hint = "it wants a client certificate that it trusts" * wanted
             return why_not_connected(error, if_closed=hint)
         return _describe(error)
 
@@ -116,6 +123,10 @@ class Link:
     @property
     def max_payload(self) -> int:
         return self._client.max_payload
+
+    @property
+    def greeting(self) -> Mapping[str, Any]:
+        return self._client.greeting
 
     async def request(
         self, subject: str, messages: Sequence[Publication]
@@ -220,17 +231,16 @@ class Link:
 
     async def _wait(self, batch: _Replies) -> None:
         if batch.open and not (await asyncio.wait([batch.done], timeout=TIMEOUT))[0]:
-            about = f" on {batch.subject}" if batch.subject else ""
-            batch.fail(down(f"no answer{about} within {TIMEOUT} s"))
+            batch.fail(Silence(batch.subject))
 
     def _on_reply(self, subject: bytes, _: bytes, body: bytes, headers: bytes) -> None:
         try:
             _, number, index = subject.rsplit(b".", 2)
             batch = self._batches[int(number)]
-            if body.startswith(b"{"):
-                batch.settle(int(index), body)
-            elif headers.startswith(b"NATS/1.0 503"):
+            if headers.startswith(b"NATS/1.0 503") and not body:
                 batch.settle(int(index), NoResponder(batch.subject))
+            elif body.startswith(b"{") or batch.subject.startswith("$JS.ACK."):
+                batch.settle(int(index), body)
         except (LookupError, ValueError):
             pass  # Late or, like anything that is not JSON, some other subscriber's answer.
 
@@ -245,8 +255,10 @@ class Link:
             await self.close()
             return
         for batch in self._batches.values():
-            if batch.open and batch.subject.lower() == subject:
-                batch.fail(Denied("publish", batch.subject))
+            # A server maps its own domain's subjects to the plain ones before it judges them.
+            for judged in (batch.subject, _IN_DOMAIN.sub("$JS.API.", batch.subject)):
+                if batch.open and judged.lower() == subject:
+                    batch.fail(Denied("publish", judged))
 
     def _ended(self, reason: DependencyDown | None = None) -> None:
         if not self.lost.done():

@@ -1,22 +1,35 @@
 """The dependency through which a pipeline publishes."""
 
+import contextlib
+import math
+import time
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from streamapp.connections.nats.connection import Connection
-from streamapp.connections.nats.jetstream import JetStream, StreamInfo
-from streamapp.connections.nats.link import Denied, Publication, down
+from streamapp.connections.nats.jetstream import JetStream
+from streamapp.connections.nats.link import Denied, Publication, Silence, down
 from streamapp.connections.nats.publishing import Refused, publish
+from streamapp.connections.nats.room import Room
 from streamapp.connections.nats.streams import Stream
 from streamapp.connections.nats.subjects import require_name, require_subject
 from streamapp.dependency import Dependency, Finding
-from streamapp.errors import DependencyDown, SetupError
+from streamapp.errors import DependencyDown, PermanentError, SetupError, Unavailable
+from streamapp.records import as_bytes
 from streamapp.settings.backoff import Schedule
 from streamapp.settings.model import Settings
 from streamapp.settings.pipeline import RetrySettings
 
 # The server keeps every id of the window in memory, hence an upper limit.
 _SHORTEST_WINDOW, _LONGEST_WINDOW = 600.0, 86400.0
-_RECORD_OVERHEAD = 64
+_DOUBT = 5.0
+"""For how many seconds a refusal fails the check, if only a handler can try again."""
+
+
+class _Refusal(NamedTuple):
+    message: Publication
+    error: DependencyDown
+    at: float
 
 
 class Nats(Dependency):
@@ -36,61 +49,71 @@ class Nats(Dependency):
         self._stream_name = stream
         self._connection: Connection | None = None
         self._stream: Stream | None = None
-        self._blind = False
-        """This user may not look at the stream."""
-        self._turned_away: Publication | None = None
+        self._room: Room | None = None
+        """As of the last check, if this user may look."""
+        self._refusal: _Refusal | None = None
 
     def configure(self, settings: Settings, pipeline: str) -> None:
         if settings.nats is None:
             raise SetupError(f"pipeline {pipeline} publishes to {self.subject}: set nats.url")
         self._connection = Connection(settings.nats, f"{settings.kafka.prefix}-{pipeline}-output")
-        self._stream = self._turned_away = None
+        self._stream = self._room = self._refusal = None
         if settings.nats.mode == "jetstream":
             self._stream = Stream(
-                JetStream(self._connection),
+                JetStream(self._connection, settings.nats),
                 self.subject,
                 settings.nats.stream_limits,
                 name=self._stream_name,
                 duplicate_window=_duplicate_window(settings, pipeline),
             )
 
+    async def send(
+        self, body: object, *, key: object = None, headers: Mapping[str, str] | None = None
+    ) -> None:
+        """Return once NATS has confirmed the message, and otherwise raise.
+
+        A body is bytes, text, or anything else as JSON. ``key`` is ignored: NATS has none.
+        """
+        [error] = await self.publish([(as_bytes(body), headers or {})])
+        if error:
+            raise error
+
     async def publish(
         self, messages: Sequence[tuple[bytes, Mapping[str, str]]]
     ) -> list[Exception | None]:
         """Publish (body, headers) in order, and give None or the error for each.
 
-        A denied or oversized message gets a `PermanentError`. A missing or full stream and a lost
-        connection give `DependencyDown`.
+        A message that is itself at fault gets a `PermanentError`, and any other `DependencyDown`.
         """
         outcomes = await publish(self._server, self.subject, messages, core=self._stream is None)
         if any(outcomes):
-            unseen = DependencyDown if self._blind else Refused
+            outcomes = list(map(self._blame, messages, outcomes))
             for message, outcome in zip(messages, outcomes, strict=True):
-                if isinstance(outcome, unseen):
-                    self._turned_away = message
+                if isinstance(outcome, Unavailable | Silence):
+                    self._refusal = _Refusal(message, outcome, time.monotonic())
                     break
         elif outcomes:
-            self._turned_away = None
+            self._refusal = None
         return outcomes
 
     async def check(self) -> None:
-        if self._stream is None:
-            return await (await self._server.link()).ping()
+        refusal = self._refusal
         try:
-            info = await self._stream.find()
-        except Denied:
-            self._blind = True
-            await (await self._server.link()).ping()
-        else:
-            self._blind = False
-            self._require_room(info)
-        return await self._offer_again()
+            await self._look(refusal.message if refusal else None)
+        except DependencyDown:
+            if refusal and refusal is self._refusal:  # Looking will also show when it is over.
+                self._refusal = refusal._replace(at=-math.inf)
+            raise
+        if refusal:
+            await self._require_end_of(refusal)
+            if refusal is self._refusal:
+                self._refusal = None
 
     async def survey(self) -> list[Finding]:
         if self._stream is None:
             await self.check()
             return []
-        return [await self._stream.survey()]
+        return [await self._stream.survey(), *await self._stream.api.survey()]
 
     async def close(self) -> None:
         if self._connection:
@@ -102,31 +125,39 @@ class Nats(Dependency):
             raise SetupError(f"Nats({self.subject!r}) must be listed in its pipeline's needs")
         return self._connection
 
-    def _require_room(self, info: StreamInfo | None) -> None:
-        if info is None:
-            raise down(f"no stream holds {self.subject}")
-        config, state = info.config, info.state
-        if config.sealed:
-            raise down(f"the stream {config.name} is sealed")
-        needed = _RECORD_OVERHEAD + (len(self._turned_away[0]) if self._turned_away else 0)
-        if config.discard == "new" and (
-            0 < config.max_msgs <= state.messages or 0 < config.max_bytes < state.bytes + needed
-        ):
-            raise down(
-                f"the stream {config.name} is full, with {state.messages:,} messages in "
-                f"{state.bytes:,} bytes: consume from it, or raise its limits"
-            )
+    def _blame(self, message: Publication, outcome: Exception | None) -> Exception | None:
+        """JetStream has the same words for a full stream and for a message that never fits."""
+        if isinstance(outcome, Refused) and self._room and self._room.never_fits(message):
+            reason = "it is larger than the stream's max_bytes or the account's whole quota"
+            return PermanentError(f"{outcome.reason}: {reason}", kind="oversized")
+        return outcome
 
-    async def _offer_again(self) -> None:
+    async def _look(self, waiting: Publication | None) -> None:
+        if self._stream:
+            with contextlib.suppress(Denied):
+                if (info := await self._stream.find()) is None:
+                    raise down(f"no stream holds {self.subject}")
+                self._room = Room(info, await self._stream.api.account())
+                if obstacle := self._room.obstacle(waiting):
+                    raise down(obstacle)
+                return
+        self._room = None
+        await (await self._server.link()).ping()
+
+    async def _require_end_of(self, refusal: _Refusal) -> None:
         """Where looking cannot show that a refusal is over, only the refused message can.
 
-        Its id makes the stream take the handler's own next attempt as a repeat.
+        Its id makes the stream take the handler's own next attempt as a repeat. Without one it
+        would be stored twice, so the check passes after a while, and the handler finds out.
         """
-        if (message := self._turned_away) and "Nats-Msg-Id" in message[1]:
+        message = refusal.message
+        outcome: Exception | None = None
+        if self._stream and "Nats-Msg-Id" in message[1]:
             [outcome] = await publish(self._server, self.subject, [message])
-            if isinstance(outcome, DependencyDown):
-                raise outcome
-        self._turned_away = None
+        elif time.monotonic() < refusal.at + _DOUBT:
+            outcome = refusal.error
+        if isinstance(outcome := self._blame(message, outcome), DependencyDown):
+            raise down(outcome.reason)
 
 
 def _duplicate_window(settings: Settings, pipeline: str) -> float:

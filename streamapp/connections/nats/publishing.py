@@ -1,28 +1,32 @@
 """Publishes many messages at once, and sorts out what became of each."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import msgspec
 
 from streamapp.connections.nats.connection import Connection
-from streamapp.connections.nats.jetstream import Reply
-from streamapp.connections.nats.link import Denied, Publication, down
-from streamapp.errors import DependencyDown, PermanentError, TransientError
+from streamapp.connections.nats.jetstream import ApiError, Reply
+from streamapp.connections.nats.link import Denied, Publication
+from streamapp.errors import DependencyDown, PermanentError, TransientError, Unavailable
 
 # What may await confirmation at one time, well below the point where a stream sheds load.
 _WINDOW = 2000
 _WINDOW_BYTES = 4 * 2**20
 
 _TOO_LARGE = (10054, 10097)  # body, headers
-_SEALED = 10109
+_TOO_LARGE_TO_STORE = ("message too large", "message to large")  # These share a full disk's code.
+_NO_ROOM = (10002, 10109, 10120)  # quota used, sealed, no quota; all 400, like a bad header
 _ROLLUP_REFUSED = 10111
 _DUPLICATE_IN_FLIGHT = 10158
 
 _decode = msgspec.json.Decoder(Reply).decode
 
 
-class Refused(DependencyDown):
-    """The stream is there, but stores nothing for now."""
+class Refused(Unavailable):
+    """NATS is there, but would store no other message of this size either."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__("nats", reason)
 
 
 async def publish(
@@ -37,7 +41,10 @@ async def publish(
             outcomes.append(outage)
         else:
             replies = await (link.broadcast if core else link.request)(subject, window)
-            outcomes += [_outcome(subject, reply) for reply in replies]
+            outcomes += [
+                _outcome(subject, headers, reply)
+                for (_, headers), reply in zip(window, replies, strict=True)
+            ]
         if isinstance(last := outcomes[-1], DependencyDown):
             return outcomes + [last] * (len(messages) - len(outcomes))
     return outcomes
@@ -52,22 +59,27 @@ def _windows(messages: Sequence[Publication]) -> Iterator[Sequence[Publication]]
             start, size = end, 0
 
 
-def _outcome(subject: str, reply: bytes | Exception | None) -> Exception | None:
+def _outcome(
+    subject: str, headers: Mapping[str, str], reply: bytes | Exception | None
+) -> Exception | None:
     if not isinstance(reply, bytes):
-        if isinstance(reply, Denied) and reply.subject == subject:
-            return PermanentError(f"NATS denied the publish: {reply.reason}")
-        return reply
+        return Refused(f"{reply.reason}: allow that") if isinstance(reply, Denied) else reply
     try:
         answer = _decode(reply)
     except ValueError:
         answer = Reply()
     if (error := answer.error) is None:
-        return None if answer.seq else down(f"something other than a stream answers on {subject}")
+        return None if answer.seq else Refused(f"what answers on {subject} is not a stream")
     reason = f"the stream for {subject} refused the message: {error.description}"
-    if error.err_code in _TOO_LARGE:
+    if error.err_code in _TOO_LARGE or error.description in _TOO_LARGE_TO_STORE:
         return PermanentError(reason, kind="oversized")
     if error.err_code == _DUPLICATE_IN_FLIGHT:
         return TransientError(reason)
-    if error.err_code == _ROLLUP_REFUSED or (error.code == 400 and error.err_code != _SEALED):
-        return PermanentError(reason)
-    return Refused("nats", reason)
+    return PermanentError(reason) if _blames_a_header(error, headers) else Refused(reason)
+
+
+def _blames_a_header(error: ApiError, headers: Mapping[str, str]) -> bool:
+    """Apart from its size, a message can be at fault only by what its headers ask of JetStream."""
+    asks = any(name.startswith("Nats-") and name != "Nats-Msg-Id" for name in headers)
+    bad_request = error.code == 400 and error.err_code not in _NO_ROOM
+    return asks and (bad_request or error.err_code == _ROLLUP_REFUSED)

@@ -1,7 +1,6 @@
 """Finds the stream that holds a subject, and creates one where none does."""
 
 import re
-import shlex
 
 from streamapp.connections.nats.jetstream import SECOND, JetStream, StreamInfo
 from streamapp.connections.nats.link import Denied
@@ -25,19 +24,19 @@ class Stream:
     ) -> None:
         self.subject = subject
         self.name = name or re.sub(r"[^A-Z0-9_-]", "_", subject.upper())[:200]
-        self._api = api
+        self.api = api
         self._limits = limits
         self._window = min(duplicate_window, limits.max_age or duplicate_window)
 
     async def find(self) -> StreamInfo | None:
         """None if there is none. Raises `Denied` if this user cannot tell."""
         try:
-            holders = await self._api.holders(self.subject)
+            holders = await self.api.holders(self.subject)
         except Denied:
-            if (info := await self._api.stream(self.name)) and self.is_in(info):
+            if (info := await self.api.stream(self.name)) and self.is_in(info):
                 return info
             raise
-        return await self._api.stream(holders[0]) if holders else None
+        return await self.api.stream(holders[0]) if holders else None
 
     def is_in(self, info: StreamInfo) -> bool:
         return any(overlap(self.subject, held) for held in info.config.subjects)
@@ -52,7 +51,7 @@ class Stream:
             return await self.absence()
         resource = f"NATS stream {info.config.name}"
         if info.config.no_ack:
-            remedy = command("stream edit", info.config.name, "--ack")
+            remedy = self.api.command("stream edit", info.config.name, "--ack")
             return Finding(
                 resource, "wrong", f"it confirms nothing on {self.subject}: run {remedy}"
             )
@@ -62,14 +61,14 @@ class Stream:
         """What to do about there being no such stream."""
         resource = f"NATS stream {self.name}"
         try:
-            namesake = await self._api.stream(self.name)
+            namesake = await self.api.stream(self.name)
         except Denied:
             namesake = None
         if namesake is None or self.is_in(namesake):
             detail = f"create it with {self.recipe}"
             return Finding(resource, "missing", detail, self.create, self.recipe.strip("`"))
         subjects = ",".join([*namesake.config.subjects, self.subject])
-        remedy = command("stream edit", self.name, f"--subjects={subjects}")
+        remedy = self.api.command("stream edit", self.name, f"--subjects={subjects}")
         detail = f"it does not hold {self.subject}: name another stream, or run {remedy}"
         return Finding(resource, "wrong", detail)
 
@@ -87,17 +86,14 @@ class Stream:
             "max_age": round(limits.max_age * SECOND),
             "duplicate_window": round(self._window * SECOND),
         }
-        refusal = await self._api.create(f"STREAM.CREATE.{self.name}", config)
+        refusal = await self.api.create(f"STREAM.CREATE.{self.name}", config, self.recipe)
         if refusal and not await self._exists():  # Another worker or pipeline may have been first.
-            raise SetupError(
-                f"cannot create the NATS stream {self.name}: {refusal}. "
-                f"Have an administrator run {self.recipe}"
-            )
+            raise SetupError(f"cannot create the NATS stream {self.name}: {refusal}")
 
     @property
     def recipe(self) -> str:
         limits = self._limits
-        return command(
+        return self.api.command(
             "stream add",
             self.name,
             f"--subjects={self.subject}",
@@ -116,11 +112,6 @@ class Stream:
             return await self.find() is not None
         except Denied:
             return False
-
-
-def command(verb: str, *arguments: str) -> str:
-    """A command for NATS's own tool, ready to paste."""
-    return f"`nats {verb} {shlex.join(arguments)}`"
 
 
 def seconds(duration: float) -> str:

@@ -38,6 +38,17 @@ class Nats(Server):
             return connection.recv(4) == b"INFO"
 
 
+def newest() -> Path:
+    """A directory with the newest server that is tested. Put it first on PATH to use it."""
+
+    def build(target: Path) -> None:
+        with TemporaryDirectory(dir=target) as scratch:
+            _build(target, Path(scratch))
+
+    version = GO_MODULE.partition("@v")[2]
+    return fetched(cache_directory() / f"nats-{version}", f"NATS {version}", build)
+
+
 def _fetch(target: Path) -> None:
     """conda-forge has no server. Debian's takes seconds to unpack; a build takes a minute."""
     with TemporaryDirectory(dir=target) as scratch:
