@@ -29,6 +29,9 @@ class RabbitMQ(Server):
         lines = [f"listeners.tcp.default = {HOST}:{self.port()}"]
         self.write_configuration(self.home / "rabbitmq.conf", lines)
         (self.home / "enabled_plugins").write_text("[].\n")
+        # Relative, because its disk monitor passes this path to a shell unquoted. But 3.13 does
+        # not start with a relative one.
+        data = str(self.data) if any(self._plugins.glob("rabbit-3.13.*")) else self.data.name
         env = {
             "HOME": str(self.home),
             "PATH": f"{self._erl.parent}{os.pathsep}{os.environ.get('PATH', os.defpath)}",
@@ -44,8 +47,7 @@ class RabbitMQ(Server):
             "RABBITMQ_ENABLED_PLUGINS_FILE": str(self.home / "enabled_plugins"),
             "RABBITMQ_LOG_BASE": str(self.home),
             "RABBITMQ_LOGS": "-",
-            # Relative, because its disk monitor passes this path to a shell unquoted.
-            "RABBITMQ_MNESIA_BASE": self.data.name,
+            "RABBITMQ_MNESIA_BASE": data,
             "RABBITMQ_NODENAME": "stack@localhost",
             "RABBITMQ_PLUGINS_DIR": str(self._plugins),
         }
