@@ -167,7 +167,9 @@ class _Series(Collector):
         handling = HistogramMetricFamily(
             "caatsm_handle_latency_seconds", "Time to store and publish a batch", labels=_SOURCE
         )
-        buckets = {it.labels["le"]: it.value for it in _samples("handler_seconds_bucket")}
+        buckets = {
+            bucket.labels["le"]: bucket.value for bucket in _samples("handler_seconds_bucket")
+        }
         counted = [(bound, buckets.get(bound, 0)) for bound in _BOUNDS]
         handling.add_metric(self._source, counted, _total("handler_seconds_sum"))
         yield handling
@@ -193,11 +195,13 @@ def _count_unreadable(error: Exception | None) -> None:
 
 def _samples(name: str) -> Iterator[Sample]:
     for family in REGISTRY.restricted_registry([f"streamapp_{name}"]).collect():
-        yield from (it for it in family.samples if it.labels.get("pipeline") == "telegrams")
+        for sample in family.samples:
+            if sample.labels.get("pipeline") == "telegrams":
+                yield sample
 
 
 def _total(name: str, **labels: str) -> float:
-    return sum(it.value for it in _samples(name) if labels.items() <= it.labels.items())
+    return sum(sample.value for sample in _samples(name) if labels.items() <= sample.labels.items())
 
 
 SERIES = _Series()

@@ -29,7 +29,8 @@ class RawTable:
 
     async def record(self, outcomes: Sequence[Outcome]) -> None:
         """A row for each telegram that can never succeed as it is; the same row every time."""
-        rows = [*self._owed, *(row for it in outcomes if it.error and (row := _row(it)))]
+        failed = (outcome for outcome in outcomes if outcome.error)
+        rows = [*self._owed, *filter(None, map(_row, failed))]
         if not rows:
             return
         self._owed.clear()

@@ -42,7 +42,7 @@ class Row(msgspec.Struct, gc=False, eq=False):
     first_of_pair: bool = True
     """No row had its message_id and date_time before it."""
     slot: str = ""
-    """The key that it asks for, among those of its pair."""
+    """Tells its key from the other keys with its message_id and date_time: see ``store``."""
     inserted: bool = False
     inherited: bool = False
     """Another program, such as go-caatsm, stored it."""
@@ -68,7 +68,7 @@ class Row(msgspec.Struct, gc=False, eq=False):
         return self.telegram.message_id, self.telegram.date_time
 
     def result(self) -> str | None:
-        """What a restore could not work out from the message. Usually there is nothing."""
+        """What `recall` needs beyond the message to rebuild this row; usually nothing."""
         if self.first_of_pair and self.received_at == self.message.value.received_at:
             return None
         place = "first" if self.first_of_pair else "later"

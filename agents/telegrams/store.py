@@ -49,8 +49,9 @@ SELECT uuid, message_id, date_time, priority_indicator, primary_address, seconda
     originator, originator_date_time, category, content, body_data::jsonb, 'parsed', warnings,
     received_at, received_at, false
 FROM batch"""
-# Both statements take their locks in one order, so concurrent batches cannot deadlock. They answer
-# with one short value, since the server commits only once its answer has left.
+# Both statements take their locks in one order, so concurrent batches cannot deadlock. Each returns
+# one short value: the server commits only after sending the result, and a long one would keep the
+# locks held for as long as a frozen worker fails to read it.
 _CLAIM = f"""
 WITH {_BATCH}, claimed AS (
     INSERT INTO aviation.streamapp_keys (
@@ -164,7 +165,7 @@ class Store:
         repeats, others = [], []
         keys = await self._keys(rows)
         for row in rows:
-            held = [it for slot in _slots(row) if (it := keys.get((*row.pair, slot)))]
+            held = [key for slot in _slots(row) if (key := keys.get((*row.pair, slot)))]
             rivals = [holder for holder in held if holder.identity == row.identity]
             if _becomes_its_equal(row, rivals):
                 repeats.append(row)

@@ -80,7 +80,7 @@ def _flawless(category: str) -> re.Pattern[str]:
 
 
 def _read_flawless(pieces: list[str], data: dict[str, str]) -> bool:
-    """Nearly all traffic: `_read_fields` would find the same, only more slowly."""
+    """A shortcut for a message with no fault. `_read_fields` gives the same result, slower."""
     match = _flawless(data["category"]).fullmatch("\n".join(map(str.strip, pieces)))
     if match is None:
         return False

@@ -16,7 +16,9 @@ Piece = tuple[int, bytes]
 """The number of a telegram's first line, and its bytes."""
 
 
-class Reading(Enum):
+class Stage(Enum):
+    """Which part of a telegram the lines so far have reached."""
+
     NOTHING = auto()
     HEADER = auto()
     ATS = auto()
@@ -28,7 +30,8 @@ class Reading(Enum):
     FREE_TEXT = auto()
 
 
-# How much envelope a telegram has. What free text quotes has less than the text around it.
+# How much envelope a telegram has. A header within free text is taken for a quotation if it
+# ranks lower than that text's own envelope.
 _BARE, _ADDRESSED, _HEADED, _SIGNALLED = range(4)
 
 _LINE = re.compile(
@@ -46,13 +49,13 @@ _LINE = re.compile(
     ).encode()
 )
 _OPENS = {
-    "ats": Reading.ATS,
-    "report": Reading.REPORT,
-    "untyped_report": Reading.REPORT,
-    "report_type": Reading.BULLETIN,
-    "bulletin": Reading.BULLETIN,
-    "notam": Reading.NOTAM,
-    "service": Reading.FREE_TEXT,
+    "ats": Stage.ATS,
+    "report": Stage.REPORT,
+    "untyped_report": Stage.REPORT,
+    "report_type": Stage.BULLETIN,
+    "bulletin": Stage.BULLETIN,
+    "notam": Stage.NOTAM,
+    "service": Stage.FREE_TEXT,
 }
 _ENVELOPE_LINES = frozenset({"start", "heading", "address", "origin", "header"})
 _ATS = re.compile(patterns.ATS.encode())
@@ -73,32 +76,32 @@ class Boundaries:
         self._lines: list[bytes] = []
         self._size = 0
         self._first_line = 0
-        self._reading = Reading.NOTHING
+        self._stage = Stage.NOTHING
         self._envelope = _BARE
         self._open_brackets = 0
         self._reports = 0
-        # Where what may be the next telegram's header began: index, line number, envelope.
+        # Lines that may be the next telegram's header: their index, line number and envelope.
         self._candidate: tuple[int, int, int] | None = None
         self._candidate_has_address = False
 
     def feed(self, number: int, raw: bytes) -> Iterator[Piece]:
         """Take a line, with the white space and line ends that came before it."""
         kind, line = _classify(raw)
-        between = self._reading in (Reading.NOTHING, Reading.FINISHED_ATS) or not self._envelope
+        between = self._stage in (Stage.NOTHING, Stage.FINISHED_ATS) or not self._envelope
         if kind == "other" and between and _LATE_START.search(line, 0, 100):
             kind = "start"
 
-        if self._reading is not Reading.NOTHING:
+        if self._stage is not Stage.NOTHING:
             if self._begins_another(kind, line):
                 yield from self.finish()
-            elif self._reading is not Reading.HEADER:
+            elif self._stage is not Stage.HEADER:
                 yield from self._watch_for_header(kind, line, number)
-        if self._reading is Reading.NOTHING:
+        if self._stage is Stage.NOTHING:
             if kind == "ending" or _SEPARATOR.fullmatch(line):
                 return
             self._begin(kind, line, number)
 
-        # No message is longer, and a log's telegram of this size is refused anyway.
+        # The cap bounds memory. Only a log reaches it, and parsing refuses so large a telegram.
         if self._size <= MAX_MESSAGE_BYTES:
             self._lines.append(raw if self._lines else raw.lstrip())
             self._size += len(self._lines[-1])
@@ -108,43 +111,43 @@ class Boundaries:
     def finish(self) -> Iterator[Piece]:
         """Yield what has been gathered, since nothing more belongs to it."""
         lines, self._lines, self._size = self._lines, [], 0
-        self._reading, self._candidate = Reading.NOTHING, None
+        self._stage, self._candidate = Stage.NOTHING, None
         if lines:
             yield self._first_line, b"".join(lines)
 
     def _begin(self, kind: str, line: bytes, number: int) -> None:
         self._first_line, self._reports = number, 0
-        self._reading, self._envelope = Reading.HEADER, _envelope_of(kind, line)
+        self._stage, self._envelope = Stage.HEADER, _envelope_of(kind, line)
 
     def _begins_another(self, kind: str, line: bytes) -> bool:
-        reading = self._reading
+        stage = self._stage
         if kind == "start":
             return self._lines != [b"\x01"]
-        if reading is Reading.HEADER:
+        if stage is Stage.HEADER:
             return False
-        if reading is Reading.ATS_AFTER_NNNN:
+        if stage is Stage.ATS_AFTER_NNNN:
             return kind not in ("other", "header") or line.count(b")") <= line.count(b"(")
-        if reading is Reading.FINISHED_ATS:
+        if stage is Stage.FINISHED_ATS:
             return kind in _OPENS or kind in ("heading", "address")
         if kind not in _OPENS or (self._candidate and self._candidate_has_address):
             return False
-        if reading is Reading.FREE_TEXT:
+        if stage is Stage.FREE_TEXT:
             return self._envelope == _BARE
         if kind == "ats":
-            in_notam = reading is Reading.NOTAM and self._envelope != _BARE
+            in_notam = stage is Stage.NOTAM and self._envelope != _BARE
             return not in_notam or self._lines[-1].rstrip().endswith(b")")
-        if reading is Reading.NOTAM:
+        if stage is Stage.NOTAM:
             if line.startswith((b"Q)", b"(Q)")):
                 return False
             if self._envelope == _BARE and self._lines[-1].rstrip().endswith(b")"):
                 return True
-        if reading in (Reading.ATS, Reading.NOTAM):  # their lines may begin with any word
+        if stage in (Stage.ATS, Stage.NOTAM):  # their lines may begin with any word
             timed_report = kind == "report" and _TIMED_REPORT.search(line) is not None
             return timed_report or kind in ("bulletin", "notam")
         if kind in ("report", "report_type", "untyped_report"):
             if self._envelope != _BARE:
                 return False
-            return reading is Reading.REPORT or (kind != "untyped_report" and self._reports > 0)
+            return stage is Stage.REPORT or (kind != "untyped_report" and self._reports > 0)
         return True
 
     def _watch_for_header(self, kind: str, line: bytes, number: int) -> Iterator[Piece]:
@@ -158,7 +161,7 @@ class Boundaries:
         elif candidate and kind != "header":
             index, first_line, envelope = candidate
             self._candidate = None
-            quoted = self._reading is Reading.FREE_TEXT and envelope < self._envelope
+            quoted = self._stage is Stage.FREE_TEXT and envelope < self._envelope
             # A flight number on a line of its own looks just like a heading.
             borne_out = kind == "origin" or (kind in _OPENS and self._candidate_has_address)
             if borne_out and not quoted:
@@ -167,43 +170,43 @@ class Boundaries:
                 yield from self.finish()
                 self._lines, self._size = [header], len(header)
                 self._first_line, self._reports = first_line, 0
-                self._reading, self._envelope = Reading.HEADER, envelope
+                self._stage, self._envelope = Stage.HEADER, envelope
 
     def _advance(self, kind: str, line: bytes) -> bool:
         """Move on by a line of the current telegram, and say whether it was the last."""
         if kind == "ending":
-            if self._reading is Reading.ATS and b"\x03" not in line:
-                self._reading = Reading.ATS_AFTER_NNNN
+            if self._stage is Stage.ATS and b"\x03" not in line:
+                self._stage = Stage.ATS_AFTER_NNNN
                 return False
             return True
-        if self._reading is Reading.HEADER:
+        if self._stage is Stage.HEADER:
             self._open_brackets = 0
-            self._reading = self._text_opened_by(kind, line)
+            self._stage = self._text_opened_by(kind, line)
 
         bare = self._envelope == _BARE
-        if self._reading in (Reading.ATS, Reading.ATS_AFTER_NNNN):
+        if self._stage in (Stage.ATS, Stage.ATS_AFTER_NNNN):
             self._open_brackets += line.count(b"(") - line.count(b")")
             closed = self._open_brackets <= 0 and line.endswith(b")")
-            self._reading = Reading.FINISHED_ATS if closed else Reading.ATS
+            self._stage = Stage.FINISHED_ATS if closed else Stage.ATS
             if closed and bare:
                 return True
-        elif self._reading in (Reading.REPORT, Reading.BULLETIN):
+        elif self._stage in (Stage.REPORT, Stage.BULLETIN):
             self._reports += kind in ("report", "untyped_report") or line.endswith(b"=")
-            if bare and self._reading is Reading.REPORT and line.endswith(b"="):
+            if bare and self._stage is Stage.REPORT and line.endswith(b"="):
                 return True
-        elif bare and self._reading is Reading.FREE_TEXT:
+        elif bare and self._stage is Stage.FREE_TEXT:
             return False  # binary data is full of ETX, and is best refused in one piece
         return bool(_INLINE_ENDING.search(line, max(0, len(line) - 16)))
 
-    def _text_opened_by(self, kind: str, line: bytes) -> Reading:
+    def _text_opened_by(self, kind: str, line: bytes) -> Stage:
         if kind in _OPENS:
             return _OPENS[kind]
         if self._envelope == _BARE:
-            return Reading.FREE_TEXT
+            return Stage.FREE_TEXT
         first = len(self._lines) == 1
         if (first or kind in _ENVELOPE_LINES) and _ATS.search(line):
-            return Reading.ATS  # the line breaks of the envelope were lost
-        return Reading.HEADER if first or kind in _ENVELOPE_LINES else Reading.FREE_TEXT
+            return Stage.ATS  # the line breaks of the envelope were lost
+        return Stage.HEADER if first or kind in _ENVELOPE_LINES else Stage.FREE_TEXT
 
 
 def may_be_telegram(piece: bytes) -> bool:

@@ -31,7 +31,8 @@ _ORIGIN = (
 )
 _WORDS = r"(?:(?:[A-Z][A-Z0-9?]{1,15}+[ \n]|\.\n))*+"
 
-# Nearly all traffic: the readers below would find the same, in three times the time.
+# A shortcut for the form that nearly all traffic has. The general readers give the same result,
+# but take three times as long.
 _USUAL = _compile(
     rf"ZCZC ({HEADING}) (\d{{6}})\n({PRIORITY}) ([A-Z]{{8}})(?: ([A-Z]{{8}}(?: [A-Z]{{8}})*+))?\n"
     rf"({DAY_TIME}) ([A-Z]{{8}})\n(?=\(|METAR|SPECI|TAF)"
@@ -198,7 +199,8 @@ def _read_origin(
     end = found.end()
     if upper.startswith("\n", end):
         return end + 1
-    # The rest of the line is optional heading data, unless the text has nowhere else to be.
+    # The rest of the line is optional heading data, unless a known kind of text begins in it or
+    # no line follows.
     line_end = upper.find("\n", end)
     if text := _TEXT.search(upper, end, len(upper) if line_end < 0 else line_end):
         return text.start()

@@ -162,7 +162,9 @@ def near_misses(pieces):
     for at, piece in enumerate(pieces[1:], 1):
         others = ["", "0", "ZBAA", "ZBAA2460", "ZBAA0100", "DOF/250131", "E/0320", "8/IS"]
         changed = [piece[1:], piece[:-1], piece[:8], f" {piece} ", f"{piece} X", f"{piece}/"]
-        for stand_in in ([], *([it] for it in others + changed), *([piece, it] for it in others)):
+        replaced = ([other] for other in others + changed)
+        followed = ([piece, other] for other in others)
+        for stand_in in ([], *replaced, *followed):
             yield [*pieces[:at], *stand_in, *pieces[at + 1 :]]
 
 
