@@ -6,7 +6,7 @@ from datetime import date, datetime, timedelta
 from functools import lru_cache
 from hashlib import blake2b
 
-from agents.telegrams.reading import Telegram
+from agents.telegrams.reading import Telegram, without_lead
 
 _DAY_AND_TIME = re.compile(r"(0[1-9]|[12]\d|3[01])\d{4}(?:\d\d)?", re.ASCII)
 _WEATHER = ("METAR", "SPECI", "TAF")
@@ -23,7 +23,7 @@ def identify(
     pair: tuple[str, ...] = telegram.message_id, _with_month(telegram.date_time, received_at.date())
     if len(telegram.date_time) == _ISSUE_TIME_DIGITS and telegram.category in _WEATHER:
         # Its pair is only a station and a time, which a forecast or a correction may share.
-        revision = _REVISION.search(telegram.content.upper())
+        revision = _REVISION.search(without_lead(telegram.content).upper())
         pair = (*pair, f"{telegram.category} {revision[1]}" if revision else telegram.category)
     if not key_fields:
         return pair

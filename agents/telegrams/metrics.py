@@ -127,7 +127,8 @@ class _Series(Collector):
 
     def _counters(self) -> Iterator[Metric]:
         failed = sum(_total("messages_total", outcome=outcome) for outcome in ("retry", "dead"))
-        results = {"ok": _total("messages_total") - failed, "fail": failed}
+        gaps = _total("messages_total", outcome="filtered")  # these are no telegrams
+        results = {"ok": _total("messages_total") - failed - gaps, "fail": failed}
         yield self._counter_by("messages", "Deliveries; a duplicate is ok", "result", results)
         unwritten = _total("dead_letter_write_failures_total")
         reasons = {"processor_error": _total("retries_total"), "dlq_publish_error": unwritten}

@@ -9,7 +9,7 @@ from typing import Any, BinaryIO, Literal
 from agents.telegrams import metrics, publishing
 from agents.telegrams.identity import identify
 from agents.telegrams.raw import RawTable
-from agents.telegrams.reading import CATEGORIES, order_key, split, split_log, validate
+from agents.telegrams.reading import CATEGORIES, GAP, order_key, split, split_log, validate
 from agents.telegrams.rows import Reading, Row
 from agents.telegrams.settings import PAIR, Settings
 from agents.telegrams.store import Store
@@ -29,7 +29,9 @@ def build(settings: Settings) -> Pipeline:
     categories = CATEGORIES if chosen is None else frozenset(chosen)
     metrics.SERIES.configure(settings)
 
-    def decode(message: Message) -> Reading:
+    def decode(message: Message) -> Reading | None:
+        if message.body is GAP:
+            return None
         reading = Reading.of(message)
         if settings.aftn.validation_enabled:
             validate(reading.telegram)
@@ -43,6 +45,7 @@ def build(settings: Settings) -> Pipeline:
         split=split,
         order_key=lambda message: order_key(message.body),
         decode=decode,
+        accept=lambda message: message.body is not GAP,
         identity=lambda m: identify(m.value.telegram, m.value.received_at, settings.key_fields),
         identity_fields=[*PAIR, *settings.key_fields],
         fingerprint=lambda message: message.value.content_hash,

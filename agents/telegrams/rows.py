@@ -45,7 +45,7 @@ class Row(msgspec.Struct, gc=False, eq=False):
     """Tells its key from the other keys with its message_id and date_time: see ``store``."""
     inserted: bool = False
     inherited: bool = False
-    """Another program, such as go-caatsm, stored it."""
+    """It was stored under another uuid: by go-caatsm, or by a release that read it otherwise."""
     conflict: str | None = None
     """The uuid of the row that has its identity and other content."""
 

@@ -15,9 +15,9 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from agents.telegrams import metrics
+from agents.telegrams import fragments, metrics
 from agents.telegrams.identity import identify
-from agents.telegrams.reading import Telegram, content_fingerprint
+from agents.telegrams.reading import Telegram, content_fingerprint, cyrillic
 from agents.telegrams.rows import Row
 from streamapp import Postgres
 
@@ -105,6 +105,9 @@ class _Holder(NamedTuple):
     first_of_pair: bool
 
 
+_Index = dict[tuple[str | bytes, ...], list[_Holder]]
+
+
 class Store:
     def __init__(self, database: Postgres, key_fields: Sequence[str]) -> None:
         self._database = database
@@ -115,6 +118,7 @@ class Store:
 
         What is being restored was stored once, so nothing conflicts with it.
         """
+        rows = await self._without_fragments(rows)
         await self._put([row for row in rows if not row.message.identity])
         waiting = await self._claim([row for row in rows if row.message.identity], unseen=True)
         while waiting:
@@ -124,7 +128,7 @@ class Store:
 
     async def describe(self, row: Row) -> str | None:
         """The row that a telegram has led to, if any. Changes nothing."""
-        if row.message.identity:
+        if await self._without_fragments([row]) and row.message.identity:
             await self._compare([row], restoring=False)
         if row.conflict:
             return f"not stored: row {row.conflict} has its identity and other content"
@@ -133,6 +137,14 @@ class Store:
             return None
         event, time = ("stored", found[0]) if found[0] else ("received", row.received_at)
         return f"row {row.uuid} in aviation.telegrams, {event} {time:%Y-%m-%d %H:%M:%S} UTC"
+
+    async def _without_fragments(self, rows: Sequence[Row]) -> Sequence[Row]:
+        """Leave out the rows whose text is stored already, apart from its Cyrillic envelope."""
+        suspects = [row for row in rows if cyrillic.is_cyrillic(row.telegram.content)]
+        if not suspects:
+            return rows
+        await fragments.adopt(self._database, suspects, _window(suspects))
+        return [row for row in rows if not row.inherited]
 
     async def _claim(self, rows: Sequence[Row], *, unseen: bool) -> list[Row]:
         """Insert the rows whose slot is free, and return the others.
@@ -175,8 +187,9 @@ class Store:
         unstored = []
         table = await self._same_pair([row for row, _ in others])
         for row, rivals in others:
-            stored, own_uuid = table[row.pair].get(row.message.identity, []), row.uuid
-            if _becomes_its_equal(row, stored):
+            identity, own_uuid = row.message.identity, row.uuid
+            stored = table[row.pair].get(identity, [])
+            if _becomes_its_equal(row, table[row.pair].get((*identity[:2], row.content_hash), [])):
                 row.inherited = row.uuid != own_uuid
             elif (rivals := rivals + stored) and not (restoring or row.message.force):
                 row.conflict = rivals[0].uuid
@@ -193,11 +206,13 @@ class Store:
             found = await self._database.fetch(_KEYS, *zip(*wanted, strict=True))
         return {(key[0], key[1], key[2]): _Holder(*key[3:]) for key in found}
 
-    async def _same_pair(
-        self, rows: Sequence[Row]
-    ) -> dict[Pair, dict[tuple[str, ...], list[_Holder]]]:
-        """The recent rows of the table that share a pair with these, by their identity."""
-        table: dict[Pair, dict[tuple[str, ...], list[_Holder]]] = defaultdict(dict)
+    async def _same_pair(self, rows: Sequence[Row]) -> dict[Pair, _Index]:
+        """The recent rows of the table that share a pair with these.
+
+        Each is listed under its identity, and under its dated pair and content hash. The second
+        finds it even if the release that stored it read another category or originator.
+        """
+        table: dict[Pair, _Index] = defaultdict(dict)
         if not rows:
             return table
         pairs = zip(*{row.pair for row in rows}, strict=True)
@@ -211,7 +226,9 @@ class Store:
             holder = _Holder(
                 "", content_fingerprint(telegram.content), uuid, received_at, not of_pair
             )
-            of_pair.setdefault(identify(telegram, received_at, self._key_fields), []).append(holder)
+            identity = identify(telegram, received_at, self._key_fields)
+            for key in (identity, (*identity[:2], holder.content_hash)):
+                of_pair.setdefault(key, []).append(holder)
         return table
 
 

@@ -8,8 +8,9 @@ import re
 from collections.abc import Iterator
 from enum import Enum, auto
 
-from agents.telegrams.reading import patterns
-from agents.telegrams.reading.patterns import ADDRESS, HEADING, PRIORITY
+from agents.telegrams.reading import cyrillic, patterns
+from agents.telegrams.reading.leads import GAP, is_lead, without_lead
+from agents.telegrams.reading.patterns import ADDRESS, HEADING, PRIORITY, STATION
 from agents.telegrams.reading.telegram import MAX_MESSAGE_BYTES
 
 Piece = tuple[int, bytes]
@@ -65,14 +66,36 @@ _FOLDED_HEADER = re.compile(rf"(?:{HEADING} (?:\d++ )?)?{PRIORITY} {ADDRESS}".en
 _INLINE_ENDING = re.compile(rb"[)=]\s{0,9}NNNN$|\x03$")
 _COLOUR_CODE = re.compile(patterns.COLOUR_CODE.encode())
 _SEPARATOR = re.compile(rb"[-=*_#~+.\s\x00\x03\x1a]*+")
+_CYRILLIC_SIGNALS = cyrillic.START.encode(), cyrillic.ENDING.encode()
+_IRREGULAR_NOTAM = re.compile(patterns.IRREGULAR_NOTAM.encode())
+_NOTAM_START = re.compile(
+    rf"{patterns.NOTAM_HEAD}|{patterns.DOMESTIC_NOTAM}|(?P<q_line>{patterns.Q_LINE})".encode()
+)
+_NOTAM_HEAD_ALONE = re.compile(
+    rf"(?!.*Q\))(?:\(? ?{patterns.NOTAM_NUMBER}|{patterns.NOTAM})".encode(), re.DOTALL
+)
+_NOTAM_END = re.compile(rb"(?:\)|-\d{10}(?:EST)?|-PERM)\s*+$")
+# It begins as a service message or a report does, but does not go on as one.
+_SENTENCE = re.compile(
+    r"SVC(?! (?:Q[A-Z]{2}|L[RS]|RPT|ADS|TXT|OGN|MIS|COR|CH)\b)"
+    rf"|{patterns.REPORT_TYPE} (?!(?:AMD |COR )?{STATION} (?:\d|NIL)|AMD$|COR$)".encode()
+)
+_LONGEST_LEAD = 200
 _PADDING = b" \t\r\n\x0b\x0c\x00\x02\x07\x1a"
 _BOM = b"\xef\xbb\xbf"
 
 
 class Boundaries:
-    """Is fed lines, and yields each telegram as soon as it is known to be whole."""
+    """Is fed lines, and yields each telegram as soon as it is known to be whole.
 
-    def __init__(self) -> None:
+    A row's id depends on its bytes and on its place in its message, so the cuts in a message must
+    stay where they are: `GAP` is yielded in place of a part that has been joined to another. The
+    telegrams of a log become messages, so a log can also be cut between irregular NOTAMs.
+    """
+
+    def __init__(self, *, is_log: bool) -> None:
+        self._is_log = is_log
+        self._is_cyrillic = False
         self._lines: list[bytes] = []
         self._size = 0
         self._first_line = 0
@@ -87,12 +110,20 @@ class Boundaries:
     def feed(self, number: int, raw: bytes) -> Iterator[Piece]:
         """Take a line, with the white space and line ends that came before it."""
         kind, line = _classify(raw)
-        between = self._stage in (Stage.NOTHING, Stage.FINISHED_ATS) or not self._envelope
-        if kind == "other" and between and _LATE_START.search(line, 0, 100):
-            kind = "start"
+        if kind == "other":
+            if not line.isascii() and self._may_be_cyrillic(line):
+                kind, line = _classify(cyrillic.latin(line.decode(errors="replace")).encode())
+            between = self._stage in (Stage.NOTHING, Stage.FINISHED_ATS) or not self._envelope
+            if kind == "other" and between and _LATE_START.search(line, 0, 100):
+                kind = "start"
 
         if self._stage is not Stage.NOTHING:
             if self._begins_another(kind, line):
+                if self._stage is Stage.FREE_TEXT and not self._envelope:
+                    yield from self._join_or_finish(kind, line, raw, number)
+                else:
+                    yield from self.finish()
+            elif not self._envelope and self._is_log and self._begins_another_notam(line):
                 yield from self.finish()
             elif self._stage is not Stage.HEADER:
                 yield from self._watch_for_header(kind, line, number)
@@ -100,6 +131,9 @@ class Boundaries:
             if kind == "ending" or _SEPARATOR.fullmatch(line):
                 return
             self._begin(kind, line, number)
+            self._is_cyrillic = not raw.isascii() and _CYRILLIC_SIGNALS[0] in raw
+        elif self._is_cyrillic and self._stage is Stage.HEADER and kind in _OPENS:
+            yield number, GAP  # stored rows exist for which this envelope was a part of its own
 
         # The cap bounds memory. Only a log reaches it, and parsing refuses so large a telegram.
         if self._size <= MAX_MESSAGE_BYTES:
@@ -111,13 +145,45 @@ class Boundaries:
     def finish(self) -> Iterator[Piece]:
         """Yield what has been gathered, since nothing more belongs to it."""
         lines, self._lines, self._size = self._lines, [], 0
-        self._stage, self._candidate = Stage.NOTHING, None
+        self._stage, self._candidate, self._is_cyrillic = Stage.NOTHING, None, False
         if lines:
             yield self._first_line, b"".join(lines)
 
     def _begin(self, kind: str, line: bytes, number: int) -> None:
         self._first_line, self._reports = number, 0
         self._stage, self._envelope = Stage.HEADER, _envelope_of(kind, line)
+
+    def _may_be_cyrillic(self, line: bytes) -> bool:
+        """Within a telegram in Latin letters, a Cyrillic signal is only text."""
+        outside = self._stage is Stage.NOTHING or (
+            self._stage is Stage.FREE_TEXT and not self._envelope
+        )
+        return self._is_cyrillic or (outside and line.startswith(_CYRILLIC_SIGNALS))
+
+    def _join_or_finish(self, kind: str, line: bytes, raw: bytes, number: int) -> Iterator[Piece]:
+        """Bare text has met a line that opens a telegram, and may yet belong with that line."""
+        last = self._lines[-1]
+        in_notam = _IRREGULAR_NOTAM.match(b"".join(first[:80] for first in self._lines[:2]).upper())
+        if self._size < _LONGEST_LEAD and is_lead(b"".join(self._lines), raw):
+            yield self._first_line, GAP
+            self._begin(kind, line, self._first_line)
+        elif in_notam and is_lead(last, raw):
+            del self._lines[-1]
+            yield from self.finish()
+            self._lines, self._size = [last.lstrip()], len(last)
+            self._begin(kind, line, number - 1)
+        elif in_notam and _SENTENCE.match(line) and not _NOTAM_END.search(last):
+            yield self._first_line, GAP  # "TAF NOT AVBL" is a line of its text
+        else:
+            yield from self.finish()
+
+    def _begins_another_notam(self, line: bytes) -> bool:
+        if self._stage not in (Stage.FREE_TEXT, Stage.NOTAM):
+            return False
+        start = _NOTAM_START.match(line)
+        if start and start["q_line"]:
+            return not _NOTAM_HEAD_ALONE.match(_classify(b"".join(self._lines[:9]))[1])
+        return start is not None
 
     def _begins_another(self, kind: str, line: bytes) -> bool:
         stage = self._stage
@@ -211,6 +277,9 @@ class Boundaries:
 
 def may_be_telegram(piece: bytes) -> bool:
     """Whether a piece begins as some telegram does."""
+    start = piece[:300].decode(errors="replace")
+    if cyrillic.is_cyrillic(start) or without_lead(start) != start:
+        return True
     lines = piece[:200].lstrip(b"\x01").strip().splitlines() or [b""]
     kind, line = _classify(lines[0])
     numbered = piece.startswith(b"\x01") and len(line) >= 3 and line.isdigit()

@@ -11,7 +11,9 @@ from agents.telegrams.reading.patterns import (
     ATS,
     DAY_TIME,
     HEADING,
+    IRREGULAR_NOTAM,
     PRIORITY,
+    SHORT_BULLETIN,
     TEXT,
 )
 from agents.telegrams.reading.telegram import Telegram, Unreadable, quote
@@ -38,6 +40,8 @@ _USUAL = _compile(
     rf"({DAY_TIME}) ([A-Z]{{8}})\n(?=\(|METAR|SPECI|TAF)"
 )
 _TEXT = _compile(TEXT)
+_ANY_TEXT = _compile(rf"{TEXT}|(?<= )(?:{IRREGULAR_NOTAM}|{SHORT_BULLETIN})")
+_SHORT_BULLETIN = _compile(rf"^{SHORT_BULLETIN}")
 _START = _compile(r"(?:\x01\n?)?ZCZC ?|\x01 ?")
 _LATE_START = _compile(rf"ZCZC {HEADING}\b")
 _HEADING_LINE = _compile(rf"(?:{HEADING}\b.{{0,60}}|\d{{3,5}})$")
@@ -186,6 +190,8 @@ def _read_origin(
     words, time, sender, sita_sender, sita_time = found.groups()
     if words and not words.endswith("\n") and ("\n" in words or upper[at - 1 : at] == "\n"):
         return at  # in the middle of a later line, it is text that resembles an origin
+    if telegram.message_id and _SHORT_BULLETIN.match(upper, at):
+        return at  # "SAEW KAWN 020100 RRA" resembles two addresses and an origin
     if unaddressed and (
         (words and not sita_sender)
         or len(sender or sita_sender) not in (7, 8)
@@ -202,7 +208,7 @@ def _read_origin(
     # The rest of the line is optional heading data, unless a known kind of text begins in it or
     # no line follows.
     line_end = upper.find("\n", end)
-    if text := _TEXT.search(upper, end, len(upper) if line_end < 0 else line_end):
+    if text := _ANY_TEXT.search(upper, end, len(upper) if line_end < 0 else line_end):
         return text.start()
     return line_end + 1 if line_end >= 0 else end + upper.startswith(" ", end)
 

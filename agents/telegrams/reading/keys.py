@@ -3,6 +3,7 @@
 import re
 from hashlib import blake2b
 
+from agents.telegrams.reading.leads import without_lead
 from agents.telegrams.reading.patterns import ADDRESS, ATS_TYPE, STATION
 from agents.telegrams.reading.telegram import Telegram
 
@@ -39,7 +40,7 @@ def content_fingerprint(text: str) -> bytes:
     """The fingerprint of a stored ``content`` column.
 
     Fingerprints are stored, so this must never change: BLAKE2b-128 of the UTF-8 text without
-    byte-order marks, its words parted at ASCII white space and joined by single spaces.
+    its lead and byte-order marks, parted at ASCII white space and joined by single spaces.
     """
-    words = text.replace("\ufeff", "").encode().split()
+    words = without_lead(text).replace("\ufeff", "").encode().split()
     return blake2b(b" ".join(words), digest_size=16).digest()

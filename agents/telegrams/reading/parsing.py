@@ -3,8 +3,9 @@
 import re
 from datetime import datetime
 
-from agents.telegrams.reading import ats, envelope, notices, patterns, weather
+from agents.telegrams.reading import ats, cyrillic, envelope, notams, patterns, weather
 from agents.telegrams.reading.ats_fields import LAYOUTS
+from agents.telegrams.reading.leads import GAP
 from agents.telegrams.reading.splitting import split
 from agents.telegrams.reading.telegram import (
     MAX_MESSAGE_BYTES,
@@ -31,13 +32,18 @@ _TIDY = str.maketrans(
     | dict.fromkeys("\u2010\u2011\u2012\u2013\u2014\u2212", "-")
     | {"\uff08": "(", "\uff09": ")"}
 )
+_BULLETINS = ("bulletin", "numbered_bulletin")
+_WEATHER = ("report", *_BULLETINS, "short_bulletin")
 _SPACES = re.compile("  +")
 _KIND = re.compile(
     rf"(?P<ats>{patterns.ATS})|(?P<notam>{patterns.NOTAM})"
     rf"|(?P<service>{patterns.SERVICE})|(?P<channel_check>CH(?: ?LR \w++)?\Z)"
     rf"|(?P<bulletin>{patterns.BULLETIN})"
     rf"|(?P<report>{patterns.REPORT_TYPE}|{patterns.UNTYPED_REPORT})"
-    rf"|(?P<maybe_ats>{patterns.PREAMBLE}\n(?={patterns.ATS})|(?={patterns.ATS_TYPE}-))",
+    rf"|(?P<maybe_ats>{patterns.PREAMBLE}\n(?={patterns.ATS})|(?={patterns.ATS_TYPE}-))"
+    rf"|(?P<irregular_notam>{patterns.IRREGULAR_NOTAM})"
+    rf"|(?P<numbered_bulletin>{patterns.SEQUENCE_NUMBER}\n{patterns.BULLETIN})"
+    rf"|(?P<short_bulletin>(?:{patterns.SEQUENCE_NUMBER}\n)?{patterns.SHORT_BULLETIN})",
     re.ASCII,
 )
 
@@ -46,6 +52,8 @@ def read(body: bytes, received_at: datetime) -> list[Telegram | Unreadable]:
     """One item for each telegram that a message carries; never an empty list."""
     items: list[Telegram | Unreadable] = []
     for piece in split(body):
+        if piece is GAP:
+            continue
         try:
             items.append(parse(piece, received_at))
         except Unreadable as error:
@@ -109,9 +117,12 @@ def _tidy(piece: bytes, text: str, warnings: list[str]) -> str:
 
 def _read(spaced: str, telegram: Telegram, received_at: datetime, warnings: list[str]) -> None:
     text = _SPACES.sub(" ", spaced) if "  " in spaced else spaced
-    # ASCII letters only, so that a position means the same in both.
-    upper = text.upper() if text.isascii() else text.encode().upper().decode()
-    start, end = envelope.unwrap(upper, telegram, warnings)
+    if text.isascii():
+        upper = in_latin = text.upper()
+    else:
+        upper = text.encode().upper().decode()  # ASCII letters only, which keeps every position
+        in_latin = cyrillic.latin(upper) if cyrillic.is_cyrillic(text) else upper
+    start, end = envelope.unwrap(in_latin, telegram, warnings)
     body = text[start:end]
     if not body:
         raise Unreadable(
@@ -147,23 +158,43 @@ def _read_text(
         telegram.body_data = ats.read_message(body, warnings)
     elif found and kind == "maybe_ats":
         telegram.body_data = _read_if_ats(body[found.end() :], warnings)
-    elif kind == "notam":
-        telegram.body_data = notices.read_notam(upper if body.islower() else body)
+    elif kind in ("notam", "irregular_notam"):
+        telegram.body_data = notams.read_notams(upper if body.islower() else body, warnings)
     elif kind == "service" or (kind == "channel_check" and telegram.message_id):
-        telegram.body_data = notices.read_service(upper if body.islower() else body)
-    elif kind in ("bulletin", "report"):
-        report = telegram.body_data = weather.read_reports(body, received_at, warnings)
-        if report:
-            telegram.category = report["type"]
-            if not telegram.message_id:
-                telegram.message_id, telegram.date_time = weather.identify(report)
-            return True
+        words = (upper if body.islower() else body).split()
+        telegram.body_data = {"category": "SVC", "text": " ".join(words)}
+    elif kind in _WEATHER and _read_weather(body, telegram, received_at, warnings):
+        return True
 
     if telegram.body_data:
         telegram.category = telegram.body_data["category"]
         return True
     test = upper.startswith(("QJH", "RYRY")) and telegram.message_id
-    return bool(telegram.primary_address or telegram.originator or kind == "bulletin" or test)
+    return bool(telegram.primary_address or telegram.originator or kind in _BULLETINS or test)
+
+
+def _read_weather(
+    body: str, telegram: Telegram, received_at: datetime, warnings: list[str]
+) -> bool:
+    report = weather.read_reports(body, received_at, warnings)
+    gives_id = not telegram.message_id
+    if report is None:
+        # In an envelope, irregular weather would otherwise be stored as free text. It gets the
+        # same row as that: it is never refused, and takes no id from its report.
+        enveloped = bool(telegram.primary_address or telegram.originator)
+        gives_id = gives_id and not enveloped
+        try:
+            report = weather.read_irregular_reports(body, received_at, warnings)
+        except Unreadable as error:
+            if not enveloped:
+                raise
+            warnings.append(str(error))
+        if report is None:
+            return False
+    telegram.category, telegram.body_data = report["type"], report
+    if gives_id:
+        telegram.message_id, telegram.date_time = weather.identify(report)
+    return True
 
 
 def _read_if_ats(text: str, warnings: list[str]) -> dict[str, str] | None:

@@ -17,11 +17,22 @@ REPORT_TYPE = r"(?:METAR|SPECI|TAF)\b"
 STATION = r"[A-Z][A-Z0-9]{3}"
 UNTYPED_REPORT = rf"{STATION} \d{{6}}Z "
 BULLETIN = r"[A-Z]{4}\d\d [A-Z]{4} \d{6}\b"
+BULLETIN_MARK = r"(?:(?:RR|CC|AA)[A-Z]|P[A-Z]{2}|COR|AMD|RTD)\b"  # delayed, corrected and so on
 
 NOTAM = r"\(? ?(?:(?:[A-Z]\d{1,4}/\d\d|\d{6})\s)?NOTAM[NRC]\b|\(?Q\) ?[A-Z]{4}/Q"
 SERVICE = r"SVC\b"
 
 TEXT = f"(?:{ATS}|{REPORT_TYPE}|{BULLETIN}|{NOTAM}|{SERVICE})"
+
+# The forms above decide where a message is cut and where a heading ends, and so what ids its rows
+# get: widening one would store old telegrams again. Further forms belong here.
+SEQUENCE_NUMBER = r"\d{3,5}"
+SHORT_BULLETIN = r"(?:S[AP]|F[CT])[A-Z]{2} [A-Z]{4} \d{6}\b"
+NOTAM_NUMBER = r"(?:FDC )?[A-Z]?\d{1,4}/\d{2,4}\b"
+NOTAM_HEAD = rf"\(? ?{NOTAM_NUMBER}\s{{1,9}}(?:NOTAM[NRC]\b|(?=Q\)))"
+Q_LINE = r"\(?Q\) ?[A-Z]{0,4} ?/"
+DOMESTIC_NOTAM = rf"![A-Z0-9]{{3,4}} {NOTAM_NUMBER}"
+IRREGULAR_NOTAM = rf"{NOTAM_HEAD}|{Q_LINE}|{DOMESTIC_NOTAM}|A\) ?[A-Z]{{4}}\sB\) ?\d{{10}}"
 
 # Lines that may stand before an ATS message without making it a quotation.
 PREAMBLE = r"(?:BEGIN PART \d{1,3}|DUPE|PDM)"

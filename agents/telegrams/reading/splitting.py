@@ -6,8 +6,9 @@ from functools import partial
 from itertools import islice
 from typing import BinaryIO
 
-from agents.telegrams.reading import patterns
+from agents.telegrams.reading import cyrillic, patterns
 from agents.telegrams.reading.boundaries import Boundaries, Piece, may_be_telegram
+from agents.telegrams.reading.leads import GAP
 from agents.telegrams.reading.telegram import (
     MAX_MESSAGE_BYTES,
     MAX_TELEGRAM_BYTES,
@@ -20,28 +21,30 @@ _CHUNK = 64 * 1024
 # A line also ends where two telegrams meet within it.
 _JOINT = (
     rf"(?:NNNN|[)=])(?= {{0,80}}(?:\xef\xbb\xbf)?ZCZC\b)|\)(?= {{0,80}}{patterns.ATS})"
-    rf"|=(?= {{0,80}}{patterns.REPORT_TYPE})"
+    rf"|=(?= {{0,80}}{patterns.REPORT_TYPE})|{cyrillic.ENDING}(?= {{0,80}}{cyrillic.START})"
 )
 _LINE = re.compile(
     (
-        rf"(\s*+(?:\xef\xbb\xbf)?+)\x01?+(?:[^\r\n\x01\x03)=N]++|(?!{_JOINT})[)=N])*+"
+        rf"(\s*+(?:\xef\xbb\xbf)?+)\x01?+(?:[^\r\n\x01\x03)=N\xd0]++|(?!{_JOINT})[)=N\xd0])*+"
         rf"(?:{_JOINT}|\x03|(?=[\r\n\x01]))"
     ).encode(),
     re.IGNORECASE,
 )
+_ENDINGS = b"NNNN", cyrillic.ENDING.encode()
 _LINE_END = re.compile(rb"\r{0,2}\n|\r")
 _SIGNALLED = re.compile(rb"\s*+ZCZC[^()\x01\x03]*+(?:\([^()\x01\x03]*+\)\s*+NNNN\s*+)?")
 
 
 def split(body: bytes) -> list[bytes]:
-    """The telegrams of a message, as slices of it; never an empty list."""
+    """The telegrams of a message, as slices of it, and any `GAP`; never an empty list."""
     if (
         len(body) > MAX_MESSAGE_BYTES
         or _is_plainly_one(body)
         or body.startswith(patterns.UTF16_MARKS)
     ):
         return [body]
-    pieces = [piece for _, piece in islice(_pieces([body]), MAX_TELEGRAMS_IN_MESSAGE + 1)]
+    found = islice(_pieces([body], is_log=False), MAX_TELEGRAMS_IN_MESSAGE + 1)
+    pieces = [piece for _, piece in found]
     # Rubbish makes one dead letter, however many signals it happens to hold.
     if len(pieces) > MAX_TELEGRAMS_IN_MESSAGE or not any(map(may_be_telegram, pieces)):
         return [body]
@@ -61,7 +64,8 @@ def split_log(stream: BinaryIO) -> Iterator[Piece]:
     A telegram of more than a mebibyte, which ``parse`` refuses anyway, is cut short.
     """
     # read1 returns what a pipe has now, where read would wait for a full chunk.
-    return _pieces(iter(partial(as_utf8(stream).read1, _CHUNK), b""))
+    chunks = iter(partial(as_utf8(stream).read1, _CHUNK), b"")
+    return (piece for piece in _pieces(chunks, is_log=True) if piece[1] is not GAP)
 
 
 def _is_plainly_one(body: bytes) -> bool:
@@ -74,8 +78,8 @@ def _is_plainly_one(body: bytes) -> bool:
     )
 
 
-def _pieces(chunks: Iterable[bytes]) -> Iterator[Piece]:
-    boundaries = Boundaries()
+def _pieces(chunks: Iterable[bytes], *, is_log: bool) -> Iterator[Piece]:
+    boundaries = Boundaries(is_log=is_log)
     for number, line in _lines(chunks):
         yield from boundaries.feed(number, line)
     yield from boundaries.finish()
@@ -92,7 +96,7 @@ def _lines(chunks: Iterable[bytes]) -> Iterator[tuple[int, bytes]]:
             at = line.end()
         rest = buffer[at:]
         # A teleprinter sends nothing after NNNN, so a pause there ends the line.
-        paused = len(chunk) < _CHUNK and rest.lstrip() == b"NNNN"
+        paused = len(chunk) < _CHUNK and rest.lstrip() in _ENDINGS
         if paused or len(rest) > 2 * MAX_TELEGRAM_BYTES:
             number += len(_LINE_END.findall(rest))
             yield number, rest

@@ -1,13 +1,29 @@
 """Reads METAR, SPECI and TAF, alone or gathered in a bulletin."""
 
 import re
-from calendar import monthrange
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from typing import Any
 
-from agents.telegrams.reading.patterns import BULLETIN, DAY_TIME, REPORT_TYPE, STATION
+from agents.telegrams.reading.patterns import (
+    BULLETIN,
+    BULLETIN_MARK,
+    DAY_TIME,
+    REPORT_TYPE,
+    SEQUENCE_NUMBER,
+    SHORT_BULLETIN,
+    STATION,
+    UNTYPED_REPORT,
+)
 from agents.telegrams.reading.telegram import Unreadable, quote
 from agents.telegrams.reading.weather_groups import decode
+from agents.telegrams.reading.weather_times import (
+    beginning,
+    nearest,
+    next_time,
+    read_old_period,
+    read_validity,
+    stamp,
+)
 
 Report = dict[str, Any]
 
@@ -17,7 +33,12 @@ def _compile(pattern: str) -> re.Pattern[str]:
 
 
 _MODIFIER = r"(?:AMD|COR|RTD|AUTO|CC[A-Z])\b"
-_BULLETIN = _compile(rf"({BULLETIN})(?: ((?:RR|CC|AA)[A-Z]|P[A-Z]{{2}}|COR|AMD|RTD)\b)? ?")
+_BULLETIN = _compile(rf"({BULLETIN})(?: {BULLETIN_MARK})? ?")
+_IRREGULAR_START = _compile(
+    rf"(?:(?P<sequence_number>{SEQUENCE_NUMBER}) )?"
+    rf"(?:(?P<bulletin>{SHORT_BULLETIN}(?: {BULLETIN_MARK})?) ?)?"
+)
+_UNTYPED = _compile(rf"{UNTYPED_REPORT}((?:(?!RMK)[^ =]++ ?){{1,8}})")
 _BULLETIN_TYPES = {"SA": "METAR", "SP": "SPECI", "FC": "TAF", "FT": "TAF"}
 # "METAR FROM ZBAA IS LATE" is a sentence: a report goes on with a time, or ends in "=".
 _LOOKS_LIKE_REPORT = _compile(
@@ -29,22 +50,26 @@ _NEXT_REPORT = _compile(
     rf"(?<==)|(?<!METAR)(?<!SPECI)(?<!TAF) (?={REPORT_TYPE} (?:{_MODIFIER} )?{STATION} \d{{6}}Z)"
 )
 _HEAD = _compile(
-    rf"(?:(?P<type>{REPORT_TYPE}) ?){{0,2}}(?:(?P<early>{_MODIFIER}) ){{0,2}}"
+    rf"(?:(?P<type>{REPORT_TYPE}) ?){{0,2}}(?P<early>(?:{_MODIFIER} ){{0,2}})"
     rf"(?P<station>{STATION}\b)? ?(?:(?P<middle>{_MODIFIER}) )?(?:(?P<time>{DAY_TIME})Z?\b ?)?"
 )
-_COLLECTIVE_LEAD = _compile(
+# A bulletin's second line: the US weather service's product code, or the reports' type and time.
+_SUBHEADING = _compile(
     rf"(?:MTR|TAF)[A-Z0-9]{{3}} |(?:METAR|SPECI) (?P<time>{DAY_TIME})Z? (?={STATION} )"
 )
 _IS_MODIFIER = _compile(_MODIFIER)
 _VALIDITY = _compile(r"(\d\d)(\d\d)/(\d\d)(\d\d)")
 _OLD_VALIDITY = _compile(r"(\d\d)(\d\d)()(\d\d)")  # before 2008: one day, two hours
-_CHANGE = _compile(r"TEMPO|BECMG|INTER|PROB(?P<probability>\d\d)|FM(?P<start>\d{6})Z?")
+_ANY_VALIDITY = _compile(r"\d{4}/\d{4}|\d{6}")
+_CHANGE = _compile(r"TEMPO|BECMG|INTER|PROB(?P<probability>\d\d)|FM(?P<start>(?:\d\d){1,3})Z?")
+_OLD_PERIOD = _compile(r"([01]\d|2[0-4])([01]\d|2[0-4])")  # before 2008: two hours, no day
 _TREND_TIME = _compile(r"(FM|TL|AT)(\d{4})")
 _TREND_TIMES = {"FM": "from", "TL": "until", "AT": "at"}
 # Whole miles and their fraction are one group, and so is a warning of wind shear.
 _GROUP = _compile(r"\d \d/\d\d?SM\b|WS (?:ALL RWY|R(?:WY)? ?\d\d[LCR]?)\b|[^ ]+")
 _LISTS = frozenset(
-    {"clouds", "phenomena", "recent_phenomena", "runways", "max_temperatures", "min_temperatures"}
+    {"clouds", "phenomena", "recent_phenomena", "runways", "not_observed"}
+    | {"max_temperatures", "min_temperatures"}
 )
 _MOST_WARNINGS = 20
 
@@ -55,15 +80,61 @@ def read_reports(text: str, received_at: datetime, warnings: list[str]) -> Repor
     Gives None if the text is not METAR, SPECI or TAF after all.
     """
     text = " ".join(text.upper().split())
-    kind = bulletin_time = ""
+    heading: Report = {}
+    kind = time = ""
     if bulletin := _BULLETIN.match(text):
-        kind, bulletin_time = _BULLETIN_TYPES.get(text[:2], ""), bulletin[1][-6:]
+        heading["bulletin"] = bulletin[0].strip()
+        kind, time = _BULLETIN_TYPES.get(text[:2], ""), bulletin[1][-6:]
         text = text[bulletin.end() :]
-        if lead := _COLLECTIVE_LEAD.match(text):
-            bulletin_time, text = lead["time"] or bulletin_time, text[lead.end() :]
+        if subheading := _SUBHEADING.match(text):
+            heading["bulletin_subheading"] = subheading[0].strip()
+            time, text = subheading["time"] or time, text[subheading.end() :]
     if not kind and not _LOOKS_LIKE_REPORT.match(text):
         return None
+    return _read_each(text, heading, kind, time, received_at, warnings)
 
+
+def read_irregular_reports(text: str, received_at: datetime, warnings: list[str]) -> Report | None:
+    """Like `read_reports`, for a text that does not begin as the standard has it.
+
+    It may begin with a sequence number, with a heading that lacks its digits, or with a report
+    that has neither a type nor a wind.
+    """
+    text = " ".join(text.upper().split())
+    start = _IRREGULAR_START.match(text)
+    assert start is not None  # every part of it is optional
+    heading = {name: value for name, value in start.groupdict().items() if value}
+    text = text[start.end() :]
+    if bulletin := heading.get("bulletin"):
+        if subheading := _SUBHEADING.match(text):
+            heading["bulletin_subheading"], text = subheading[0].strip(), text[subheading.end() :]
+        time = (subheading and subheading["time"]) or ""
+        return _read_each(text, heading, _BULLETIN_TYPES[bulletin[:2]], time, received_at, warnings)
+    if heading:
+        report = read_reports(text, received_at, warnings)
+        return report and report | heading
+    if _is_mostly_weather(text):
+        return _read_each(text, {}, "", "", received_at, warnings)
+    return None
+
+
+def _is_mostly_weather(text: str) -> bool:
+    """Tells "ZBAA 201200Z 8000 HZ Q1018" from "ZBAA 201200Z RWY 18/36 CLSD"."""
+    found = _UNTYPED.match(text)
+    # Any four digits read as a visibility, so they are no evidence.
+    groups = [group for group in found[1].split() if not group.isdigit()] if found else []
+    known = sum(bool(decode(group, forecast=False) or group == "AUTO") for group in groups)
+    return known * 2 >= len(groups) > 0
+
+
+def _read_each(
+    text: str,
+    heading: Report,
+    kind: str,
+    bulletin_time: str,
+    received_at: datetime,
+    warnings: list[str],
+) -> Report:
     reports: list[Report] = []
     failures: list[tuple[str, str, str]] = []  # text, reason, type
     for raw in _NEXT_REPORT.split(text):
@@ -74,8 +145,8 @@ def read_reports(text: str, received_at: datetime, warnings: list[str]) -> Repor
             except Unreadable as error:
                 failures.append((raw.strip(), str(error), error.category))
     if not reports:
-        if bulletin and text.rstrip(" =") in ("NIL", f"{kind} NIL"):
-            return {"type": kind, "nil": True, "raw_text": text, "bulletin": bulletin[0].strip()}
+        if heading and text.rstrip(" =") in ("NIL", f"{kind} NIL"):
+            return {"type": kind, "nil": True, "raw_text": text, **heading}
         if not failures:
             raise _unreadable(kind, "bulletin", "a report", "")
         raise Unreadable(failures[0][1], category=failures[0][2])
@@ -84,8 +155,7 @@ def read_reports(text: str, received_at: datetime, warnings: list[str]) -> Repor
     for report in reports:
         warnings += report.get("warnings", ())
     first = reports[0]
-    if bulletin:
-        first["bulletin"] = bulletin[0].strip()
+    first |= heading
     if len(reports) > 1:
         first["further_reports"] = reports[1:]
     return first
@@ -97,7 +167,7 @@ def identify(report: Report) -> tuple[str, str]:
         return "", ""
     digits = re.sub(r"\D", "", report["issue_time"])
     source = report["station"]
-    if "further_reports" in report and "bulletin" in report:
+    if "further_reports" in report and _BULLETIN.match(report.get("bulletin", "")):
         # Another bulletin may well begin with the same report.
         source = report["bulletin"].replace(" ", "-")
     return f"{source}-{digits}", digits[2:]
@@ -115,7 +185,9 @@ def _read_report(raw: str, kind: str, bulletin_time: str, received_at: datetime)
     groups: list[str] = _GROUP.findall(coded)
     first = groups[0] if groups else ""
     validity = _VALIDITY.fullmatch(first)
-    kind = head["type"] or kind or ("TAF" if validity else "METAR")
+    kind = head["type"] or kind
+    if not kind:
+        kind = "TAF" if validity or _OLD_VALIDITY.fullmatch(first) else "METAR"
     if not head["station"]:
         raise _unreadable(kind, "station", "four letters, such as ZBAA", first or head["time"])
 
@@ -127,11 +199,13 @@ def _read_report(raw: str, kind: str, bulletin_time: str, received_at: datetime)
             raise _unreadable(kind, "issue time", "DDHHMMZ, such as 251200Z", first)
         warnings.append("the issue time is missing")
         time = bulletin_time or (validity and f"{first[:4]}00")
-    issued = _nearest(received_at, time[:2], time[2:4], time[4:]) if time else None
+    issued = nearest(received_at, time[:2], time[2:4], time[4:]) if time else None
     if issued:
-        report["issue_time"] = _stamp(issued)
+        report["issue_time"] = stamp(issued)
 
-    modifiers = [word for word in (head["early"], head["middle"]) if word]
+    modifiers = head["early"].split()
+    if head["middle"]:
+        modifiers.append(head["middle"])
     while groups and len(modifiers) < 4 and _IS_MODIFIER.fullmatch(groups[0]):
         modifiers.append(groups.pop(0))
     if modifiers:
@@ -140,6 +214,9 @@ def _read_report(raw: str, kind: str, bulletin_time: str, received_at: datetime)
         report["nil" if groups.pop() == "NIL" else "cancelled"] = True
 
     if kind == "TAF":
+        if not validity and _is_old_validity(head, groups):
+            warnings.append("the issue time is missing")
+            groups.insert(0, head["time"])
         _read_forecast(groups, report, issued or received_at, warnings)
     else:
         if issued:
@@ -148,8 +225,24 @@ def _read_report(raw: str, kind: str, bulletin_time: str, received_at: datetime)
     if rmk:
         report["remarks"] = "RMK" + remarks  # go-caatsm keeps the keyword
     if warnings:
-        report["warnings"] = warnings[:_MOST_WARNINGS]
+        report["warnings"] = _shortened(warnings)
     return report
+
+
+def _is_old_validity(head: re.Match[str], groups: list[str]) -> bool:
+    """Whether the six digits after the station are the validity of a TAF with no issue time."""
+    if not (head["time"] and groups) or head.string.startswith("Z", head.end("time")):
+        return False
+    hours = _OLD_PERIOD.fullmatch(head["time"][2:])
+    return bool(hours) and not any(_ANY_VALIDITY.fullmatch(group) for group in groups[:2])
+
+
+def _shortened(warnings: list[str]) -> list[str]:
+    """The later warnings become one, which still names their groups."""
+    if len(warnings) <= _MOST_WARNINGS:
+        return warnings
+    groups = (warning.rpartition(": ")[2] for warning in warnings[_MOST_WARNINGS:])
+    return [*warnings[:_MOST_WARNINGS], f"further groups were not read: {' '.join(groups)}"]
 
 
 def _is_wind(group: str) -> bool:
@@ -161,11 +254,13 @@ def _read_observation(groups: list[str], report: Report, warnings: list[str]) ->
         warnings.append("the report has no observations")
     section = report
     for group in groups:
-        if group in ("TEMPO", "BECMG"):
+        if group in ("TEMPO", "BECMG", "INTER"):
             section = {"type": group}
             report.setdefault("trends", []).append(section)
         elif section is not report and (time := _TREND_TIME.fullmatch(group)):
-            section[_TREND_TIMES[time[1]]] = time[2]
+            if _TREND_TIMES[time[1]] in section:
+                warnings.append(f"a second time group: {group}")
+            section.setdefault(_TREND_TIMES[time[1]], time[2])
         elif group.startswith("WS "):
             report.setdefault("wind_shear_runways", []).append(group[3:])
         else:
@@ -176,7 +271,7 @@ def _read_forecast(
     groups: list[str], report: Report, issued: datetime, warnings: list[str]
 ) -> None:
     span = groups and (_VALIDITY.fullmatch(groups[0]) or _OLD_VALIDITY.fullmatch(groups[0]))
-    validity = _read_validity(span, issued) if span else {}
+    validity = read_validity(span, issued) if span else {}
     if validity:
         groups = groups[1:]
     elif "nil" not in report:
@@ -186,6 +281,7 @@ def _read_forecast(
     period: Report = {"type": "MAIN", **validity}
     periods = [period]
     last_from: Report = {}
+    is_old = bool(span and not span[3])
     for group in groups:
         if change := _CHANGE.fullmatch(group):
             if group in ("TEMPO", "INTER") and period.keys() == {"type", "probability"}:
@@ -197,13 +293,31 @@ def _read_forecast(
                 period |= {"type": "PROB", "probability": int(change["probability"])}
             elif start := change["start"]:
                 period["type"] = "FM"
-                if begins := _nearest(issued, start[:2], start[2:4], start[4:]):
-                    period["valid_from"] = last_from["valid_to"] = _stamp(begins)
+                if len(start) == 6:
+                    begins = nearest(issued, start[:2], start[2:4], start[4:])
+                else:
+                    begins = next_time(beginning(validity, issued), start[:2], start[2:])
+                if begins:
+                    period["valid_from"] = last_from["valid_to"] = stamp(begins)
+                else:
+                    warnings.append(f"not a time: {group}")
                 if validity:
                     period["valid_to"] = validity["valid_to"]
                 last_from = period
-        elif (span := _VALIDITY.fullmatch(group)) and (times := _read_validity(span, issued)):
-            period |= times
+        elif (span := _VALIDITY.fullmatch(group)) and (times := read_validity(span, issued)):
+            if "valid_from" in period:
+                warnings.append(f"a second validity group: {group}")
+            else:
+                period |= times
+        elif (
+            "valid_from" not in period
+            and period.keys() <= {"type", "probability"}
+            and period["type"] != "MAIN"
+            # In today's form, whole hundreds are a visibility whose period was left out.
+            and (is_old or not group.endswith("00"))
+            and (hours := _OLD_PERIOD.fullmatch(group))
+        ):
+            period |= read_old_period(hours, beginning(validity, issued))
         else:
             # The extremes of temperature belong to the whole forecast, wherever they stand.
             owner = report if group.startswith(("TX", "TN")) else period
@@ -221,44 +335,20 @@ def _add_group(group: str, section: Report, warnings: list[str], *, forecast: bo
         if name in _LISTS:
             section.setdefault(name, []).append(value)
         elif name == "wind_range":
-            section.setdefault("wind", {}).update(value)
+            if "variable_from" in section.setdefault("wind", {}):
+                warnings.append(f"a second wind group: {group}")
+            else:
+                section["wind"] |= value
         elif name not in section:
             section[name] = value
-        elif name == "visibility" and "direction" in value:
+        elif name == "visibility" and "direction" in value and _is_plain_metres(section[name]):
             # go-caatsm reports the lowest visibility in place of the prevailing one.
-            prevailing = section[name].get("prevailing_distance", section[name]["distance"])
-            section[name] = value | {"prevailing_distance": prevailing}
-        elif name != "altimeter":  # some stations give it in both units
+            section[name] = value | {"prevailing_distance": section[name]["distance"]}
+        elif name == "altimeter" and "second_altimeter" not in section:
+            section["second_altimeter"] = value  # some stations give it in both units
+        else:
             warnings.append(f"a second {name} group: {group}")
 
 
-def _read_validity(span: re.Match[str], issued: datetime) -> dict[str, str]:
-    first_day, first_hour, last_day, last_hour = span.groups()
-    start = _nearest(issued, first_day, first_hour)
-    end = start and _nearest(start, last_day or first_day, last_hour)
-    if start is None or end is None:
-        return {}
-    if not last_day and end <= start:
-        end += timedelta(days=1)
-    return {"valid_from": _stamp(start), "valid_to": _stamp(end)}
-
-
-def _nearest(reference: datetime, day: str, hour: str, minute: str = "00") -> datetime | None:
-    """The moment with this day and time that is closest to the reference, in whichever month."""
-    days, hours, minutes = int(day), int(hour), int(minute)
-    if not 1 <= days <= 31 or hours > 24 or minutes > 59:
-        return None
-    offset = timedelta(days - 1, hours * 3600 + minutes * 60)
-    if abs(days - reference.day) < 12 and days <= 28:
-        return datetime(reference.year, reference.month, 1, tzinfo=UTC) + offset
-    months = (divmod(reference.year * 12 + reference.month - 1 + step, 12) for step in (-1, 0, 1))
-    candidates = (
-        datetime(year, month + 1, 1, tzinfo=UTC) + offset
-        for year, month in months
-        if days <= monthrange(year, month + 1)[1]
-    )
-    return min(candidates, key=lambda moment: abs(moment - reference))
-
-
-def _stamp(moment: datetime) -> str:
-    return moment.isoformat()[:19] + "Z"
+def _is_plain_metres(visibility: Report) -> bool:
+    return visibility["unit"] == "M" and visibility.keys() == {"distance", "unit"}

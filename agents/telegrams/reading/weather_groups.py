@@ -6,21 +6,33 @@ groups that it does not know in silence, and gives up on all of them when one is
 
 import re
 from collections.abc import Callable
-from fractions import Fraction
 from functools import cache, lru_cache
 from typing import Any
 
 Element = tuple[str, Any]
 """A key of ``bodyData`` and its value. Callers must copy a value before they change it."""
 
-# The library reads 270105KT as 10 knots, and KMH as knots.
-_WIND = re.compile(r"(VRB|[0-3]\d\d|///)P?(\d{2,3})(?:GP?(\d{2,3}))?(KT|MPS|KMH)?", re.ASCII)
+# The library reads 270105KT as 10 knots, and KMH as knots. P means "more than".
+_WIND = re.compile(
+    r"(?:WS(?P<shear>\d{3})/)?(VRB|[0-3]\d\d|///)(P)?(\d{2,3})(?:G(P)?(\d{2,3}))?(KT|MPS|KMH)?",
+    re.ASCII,
+)
+# It reads 11/2SM as five and a half miles, and knows no kilometres.
+_METRES = re.compile(r"(\d{4})(?:(NDV)|([NS][EW]?|[EW]))?", re.ASCII)
+_DISTANCE = re.compile(r"([PM])?(?:(\d{1,3})(SM|KM)|(?:(\d) )?(\d)/([1-9]\d?)SM)", re.ASCII)
+# It knows P and M only in a range that does not vary, and no trend after FT.
+_VISUAL_RANGE = re.compile(
+    r"R(?P<runway>\d\d[A-Z]?)/(?P<modifier>[PM])?(?P<least>\d{4})"
+    r"(?:V(?P<max_modifier>[PM])?(?P<most>\d{3,4}))?(?:FT)?/?(?P<trend>[UDN])?(?:FT)?",
+    re.ASCII,
+)
 _WIND_RANGE = re.compile(r"(\d{3})V(\d{3})", re.ASCII)
 # It would round these to whole hectopascals.
 _INCHES = re.compile(r"A(\d{4})", re.ASCII)
 _TEMPERATURE_ALONE = re.compile(r"(M?\d\d)/(?://|XX)?", re.ASCII)
 _EXTREME = re.compile(r"T([XN])(M?\d\d)/(\d{2,4})Z", re.ASCII)
-_NOT_OBSERVED = re.compile(r"(?:[QA]|RE|VV)?/++(?:KT|MPS|SM)?")
+_NOT_OBSERVED = re.compile(r"(?:[QA]|RE)?/++(?:KT|MPS|SM)?|R\d\d[LCR]?/{5}", re.ASCII)
+_OBSCURED_SKY = re.compile(r"VV/++")
 _CLOUD_OF_UNKNOWN_AMOUNT = re.compile(r"///(?:(\d{3})|///)?(?:(CB|TCU)|///)?", re.ASCII)
 _FLAGS = {"NOSIG": "no_significant_change", "NSW": "no_significant_weather", "CAVOK": "cavok"}
 _NO_CLOUD = frozenset({"SKC", "CLR", "NSC", "NCD"})
@@ -41,10 +53,16 @@ def _decode(group: str, forecast: bool) -> tuple[Element, ...] | None:
     if group in _NO_CLOUD:
         return (("sky", group),)
     if _NOT_OBSERVED.fullmatch(group):
-        return ()
+        return (("not_observed", group),)
+    if _OBSCURED_SKY.fullmatch(group):
+        return (("clouds", {"type": "VV"}),)
     # Without a unit, a forecast's six digits are icing or turbulence, and are not decoded.
-    if (wind := _WIND.fullmatch(group)) and (wind[4] or len(group) == 5):
-        return (("wind", _wind(*wind.groups())),)
+    if (wind := _WIND.fullmatch(group)) and (wind[7] or len(group) == 5):
+        return (_wind(wind),)
+    if visibility := _visibility(group):
+        return (("visibility", visibility),)
+    if visual_range := _VISUAL_RANGE.fullmatch(group):
+        return (("runways", _visual_range(visual_range)),)
     if extremes := _WIND_RANGE.fullmatch(group):
         low, high = map(int, extremes.groups())
         return (("wind_range", {"variable": True, "variable_from": low, "variable_to": high}),)
@@ -86,8 +104,6 @@ def _library() -> Callable[[str], Any]:
 
 def _elements(group: str, report: Any) -> list[Element]:
     found: list[Element] = []
-    if report.visibility:
-        found.append(("visibility", _visibility(group, report.visibility)))
     if report.vertical_visibility is not None:
         found.append(("clouds", {"type": "VV", "altitude": report.vertical_visibility}))
     for cloud in report.clouds:
@@ -95,17 +111,15 @@ def _elements(group: str, report: Any) -> list[Element]:
         layer = _present(type=cloud.quantity.value, altitude=cloud.height, modifier=modifier)
         found.append(("clouds", layer))
     for condition in report.weather_conditions:
-        found.append(_phenomenon(condition))
+        found += _phenomenon(group, condition)
     if report.temperature is not None:
         found.append(("temperature", {"value": report.temperature, "unit": "C"}))
         found.append(("dewpoint", {"value": report.dew_point, "unit": "C"}))
     if report.altimeter is not None:
         found.append(("altimeter", {"value": report.altimeter, "unit": "QNH"}))
     for runway in report.runways_info:
-        found.append(("runways", _runway(group, runway)))
-    if shear := report.wind_shear:
-        wind = _present(direction=shear.degrees, speed=shear.speed, unit=shear.unit)
-        found.append(("wind_shear", wind | {"altitude": shear.height}))
+        if runway.min_range is None:  # the state of the surface
+            found.append(("runways", {"runway": runway.name, "raw_text": group}))
     return found
 
 
@@ -117,48 +131,57 @@ def _celsius(digits: str) -> dict[str, Any]:
     return {"value": int(digits.replace("M", "-")), "unit": "C"}
 
 
-def _wind(direction: str, speed: str, gust: str | None, unit: str | None) -> dict[str, Any]:
-    return _present(
+def _wind(found: re.Match[str]) -> Element:
+    shear_height, direction, modifier, speed, gust_modifier, gust, unit = found.groups()
+    wind = _present(
         direction=None if direction == "///" else int(direction.replace("VRB", "0")),
         speed=int(speed),
+        modifier=modifier,
         gust=gust and int(gust),
+        gust_modifier=gust_modifier,
         variable=direction == "VRB" or None,
         unit=unit or "KT",
+        altitude=shear_height and int(shear_height) * 100,
     )
+    return "wind_shear" if shear_height else "wind", wind
 
 
-def _visibility(group: str, visibility: Any) -> dict[str, Any]:
-    if visibility.min_direction:
-        direction = visibility.min_direction
-        return {"distance": visibility.min_distance, "unit": "M", "direction": direction}
-    if visibility.unit.value == "M":
-        return {"distance": int(group[:4]), "unit": "M"}
-    miles = sum(map(Fraction, visibility.distance.lstrip("PM").split(" ")), Fraction())
+def _visibility(group: str) -> dict[str, Any] | None:
+    if metres := _METRES.fullmatch(group):
+        return _present(
+            distance=int(metres[1]),
+            unit="M",
+            no_directional_variation=metres[2] and True,
+            direction=metres[3],
+        )
+    if not (found := _DISTANCE.fullmatch(group)):
+        return None
+    modifier, whole, unit, miles, numerator, denominator = found.groups()
+    if unit == "KM":
+        return _present(distance=int(whole) * 1000, unit="M", modifier=modifier)
+    distance = int(whole) if whole else int(miles or 0) + int(numerator) / int(denominator)
+    return _present(distance=distance, unit="SM", modifier=modifier)
+
+
+def _visual_range(found: re.Match[str]) -> dict[str, Any]:
     return _present(
-        distance=int(miles) if miles.denominator == 1 else float(miles),
-        unit="SM",
-        modifier=group[0] if group[0] in "PM" else None,
+        runway=found["runway"],
+        visual_range=int(found["least"]),
+        max_visual_range=found["most"] and int(found["most"]),
+        unit="FT" if "FT" in found[0] else "M",
+        modifier=found["modifier"],
+        max_modifier=found["max_modifier"],
+        trend=found["trend"],
+        raw_text=found[0],
     )
 
 
-def _phenomenon(condition: Any) -> Element:
-    intensity = condition.intensity and condition.intensity.value
+def _phenomenon(group: str, condition: Any) -> list[Element]:
+    intensity = condition.intensity.value if condition.intensity else ""
+    descriptor = condition.descriptive.value if condition.descriptive else ""
+    weather = "".join(phenomenon.value for phenomenon in condition.phenomenons)
+    if intensity + descriptor + weather != group:  # of two descriptors, the library keeps one
+        return []
     recent = intensity == "RE"
-    value = _present(
-        intensity=None if recent else intensity,
-        descriptor=condition.descriptive and condition.descriptive.value,
-    )
-    value["weather"] = "".join(phenomenon.value for phenomenon in condition.phenomenons)
-    return "recent_phenomena" if recent else "phenomena", value
-
-
-def _runway(group: str, runway: Any) -> dict[str, Any]:
-    return _present(
-        runway=runway.name,
-        visual_range=runway.min_range,
-        max_visual_range=runway.max_range,
-        unit=None if runway.min_range is None else "FT" if "FT" in group else "M",
-        modifier=runway.indicator,
-        trend=runway.trend,
-        raw_text=group,
-    )
+    value = _present(intensity=None if recent else intensity, descriptor=descriptor)
+    return [("recent_phenomena" if recent else "phenomena", value | {"weather": weather})]

@@ -7,13 +7,23 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from agents.telegrams.reading import CATEGORIES, Telegram, order_key, read, split, split_log
+from agents.telegrams.reading import (
+    CATEGORIES,
+    Telegram,
+    cyrillic,
+    order_key,
+    read,
+    split,
+    split_log,
+)
 
 HEADER = b"ZCZC KLA0417 200915\nFF ZBTJZPZX\n200914 ZSAMZTZX\n"
 FRAGMENTS = [
     *b"ZCZC NNNN ( ) - / = . AD QU FF ZBTJZPZX KLA0417 200915 (FPL- (ARR- (ALR- (CHG- B123".split(),
     *b"ZBTJ ZBTJ0912 IS RMK/ E/ 8/ METAR TAF SVC NOTAMN A) 201200Z 2012/2112 FM319999 NIL".split(),
     *b"\r \n \t \x00 \x01 \x02 \x03 \xef\xbb\xbf \xff \xc3\x9f SACI31".split(b" "),
+    *b"042 03/114 !BTV Q) E) F) G) SFC TEMPO 1216 201206 FM2460".split(),
+    *(word.encode() for word in (cyrillic.START, cyrillic.ENDING, "SACI ZBBB 201200")),
     b" ",
     HEADER,
 ]
@@ -49,8 +59,13 @@ OPENINGS = [
     b"(SPL-B1-ZBTJ0100-ZBAA0100-RMK/",
     b"TAF ZBTJ 201100Z ",
     b"(A1/25 NOTAMN ",
+    b"03/114 NOTAMN\nQ) ZBW/ D) ",
+    b"!BTV 03/114 ",
+    b"042\nSACI ZBBB 201200\n",
+    cyrillic.START.encode(),
 ]
 RUNS = [b" ", b"\r", b"N", b"1", b"(", b"-", b"=", b"ZBTJZPZX ", b" RMK/A", b"1 "]
+RUNS += [b"( E) ", b" F) 1", b"\nSVC", b"\nQ) /", cyrillic.ENDING.encode()]
 
 
 @pytest.mark.timeout(30)

@@ -10,8 +10,13 @@ import pytest
 
 from agents.telegrams.reading import Telegram, Unreadable, read, split_log
 
-CORPUS = Path(__file__).parents[4] / "shared" / "telegrams" / "corpus.jsonl"
-RECORDS = [json.loads(line) for line in CORPUS.read_bytes().splitlines()] if CORPUS.exists() else []
+
+def records(name):
+    path = Path(__file__).parents[4] / "shared" / "telegrams" / name
+    return [json.loads(line) for line in path.read_bytes().splitlines()] if path.exists() else []
+
+
+RECORDS, ONCE_MISREAD = records("corpus.jsonl"), records("misread.jsonl")
 NOW = datetime(2025, 3, 20, tzinfo=UTC)
 
 pytestmark = pytest.mark.skipif(not RECORDS, reason="the outside corpus is not here")
@@ -21,10 +26,12 @@ def pick(found, expected):
     """The parts of ``found`` that ``expected`` speaks of."""
     if isinstance(expected, dict) and isinstance(found, dict):
         return {name: pick(found.get(name), value) for name, value in expected.items()}
+    if isinstance(expected, list) and isinstance(found, list) and len(found) == len(expected):
+        return list(map(pick, found, expected))
     return found
 
 
-@pytest.mark.parametrize("record", RECORDS, ids=lambda record: record["name"])
+@pytest.mark.parametrize("record", RECORDS + ONCE_MISREAD, ids=lambda record: record["name"])
 def test_a_record_gives_its_expected_fields(record):
     (item,) = read(record["text"].encode(), NOW)
     if record["expect"].get("poison"):

@@ -56,6 +56,27 @@ def test_a_metar_has_go_caatsm_shapes(telegram):
         ("WS ALL RWY", "wind_shear_runways", ["ALL RWY"]),
         ("9999 BECMG TL1300 NSC", "trends", [{"type": "BECMG", "until": "1300", "sky": "NSC"}]),
         ("NIL", "nil", True),
+        ("VV///", "clouds", [{"type": "VV"}]),
+        ("/////KT //// R16/////", "not_observed", ["/////KT", "////", "R16/////"]),
+        ("Q1018 A3006", "second_altimeter", {"value": 30.06, "unit": "A"}),
+        ("310P49MPS", "wind", {"direction": 310, "speed": 49, "modifier": "P", "unit": "MPS"}),
+        (
+            "31070GP99KT",
+            "wind",
+            {"direction": 310, "speed": 70, "gust": 99, "gust_modifier": "P", "unit": "KT"},
+        ),
+        (
+            "WS015/310105KT",
+            "wind_shear",
+            {"direction": 310, "speed": 105, "unit": "KT", "altitude": 1500},
+        ),
+        ("35KM", "visibility", {"distance": 35000, "unit": "M"}),
+        ("1/16SM", "visibility", {"distance": 0.0625, "unit": "SM"}),
+        (
+            "8000NDV",
+            "visibility",
+            {"distance": 8000, "unit": "M", "no_directional_variation": True},
+        ),
     ],
 )
 def test_groups_are_decoded(telegram, groups, name, expected):
@@ -63,7 +84,7 @@ def test_groups_are_decoded(telegram, groups, name, expected):
     assert (found.category, found.body_data[name], found.warnings) == ("SPECI", expected, ())
 
 
-@pytest.mark.parametrize("group", ["XYZZY", "R16/ABCD", "R16/3/////", "1/0SM", "SM"])
+@pytest.mark.parametrize("group", ["XYZZY", "R16/ABCD", "R16/3/////", "1/0SM", "SM", "11/2SM"])
 def test_a_group_that_cannot_be_decoded_costs_only_a_warning(telegram, group):
     found = telegram(METAR.replace("9999", group))
     assert found.body_data["warnings"] == [f"unrecognized token: {group}"]
@@ -140,3 +161,72 @@ def test_a_bulletin_loses_no_report(telegram):
 )
 def test_a_report_without_place_or_time_is_poison(poison, text, part):
     assert str(poison(text)).startswith(f"{part}: expected")
+
+
+@pytest.mark.parametrize(
+    ("group", "expected"),
+    [
+        ("R16L/0400VP1500U", {"unit": "M", "max_modifier": "P", "trend": "U"}),
+        ("R16L/M0400V1500FT", {"unit": "FT", "modifier": "M"}),
+        ("R16L/0400V1500FT/D", {"unit": "FT", "trend": "D"}),
+    ],
+)
+def test_a_runway_visual_range_may_vary_beyond_what_can_be_measured(telegram, group, expected):
+    usual = {"runway": "16L", "visual_range": 400, "max_visual_range": 1500, "raw_text": group}
+    assert telegram(METAR.replace("9999", group)).body_data["runways"] == [usual | expected]
+
+
+@pytest.mark.parametrize("head", ["TAF ZBTJ 201700Z", "ZBTJ 201700Z", "TAF ZBTJ"])
+def test_a_taf_from_before_2008_gives_hours_without_days(telegram, head):
+    changes = "TEMPO 2024 0800 FG BECMG 2301 3000 PROB30 TEMPO 0206 1200 FM0930 CAVOK="
+    periods = telegram(f"{head} 201818 27004MPS 9999 {changes}").body_data["periods"]
+    assert [
+        (period["valid_from"][8:16], period["valid_to"][8:16], period.get("visibility"))
+        for period in periods
+    ] == [
+        ("20T18:00", "21T18:00", {"distance": 9999, "unit": "M"}),
+        ("20T20:00", "21T00:00", {"distance": 800, "unit": "M"}),
+        ("20T23:00", "21T01:00", {"distance": 3000, "unit": "M"}),
+        ("21T02:00", "21T06:00", {"distance": 1200, "unit": "M"}),
+        ("21T09:30", "21T18:00", None),
+    ]
+
+
+def test_in_todays_taf_only_whole_hundreds_are_a_visibility(telegram):
+    periods = telegram("TAF ZBTJ 201100Z 2012/2112 TEMPO 0800 TEMPO 1418=").body_data["periods"]
+    assert periods[1:] == [
+        {"type": "TEMPO", "visibility": {"distance": 800, "unit": "M"}},
+        {"type": "TEMPO", "valid_from": "2025-03-20T14:00:00Z", "valid_to": "2025-03-20T18:00:00Z"},
+    ]
+
+
+ENVELOPE = "ZCZC KLA0001 201201\nGG ZBAAYMYX\n201201 ZBTJYMYX\n{}\nNNNN"
+
+
+@pytest.mark.parametrize("frame", ["{}", ENVELOPE])
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (f"042 \r\r\nSACI31 ZBBB 201200\n{METAR}", {"sequence_number": "042"}),
+        (f"SACI ZBBB 201200 RRA\n{METAR}", {"bulletin": "SACI ZBBB 201200 RRA"}),
+        (f"00042\nSACI ZBBB 201200\n{METAR[6:]}", {"sequence_number": "00042"}),
+        (f"SACI ZBBB 201200\nMTRZBT\n{METAR}", {"bulletin_subheading": "MTRZBT"}),
+        (
+            "ZBTJ 201200Z 6000 BR SCT020 12/09 Q1018=",
+            {"visibility": {"distance": 6000, "unit": "M"}},
+        ),
+        ("ZBTJ 201200Z AUTO ///// Q1018 RMK WIND SENSOR IS OUT", {"modifier": "AUTO"}),
+    ],
+)
+def test_a_report_is_read_however_it_begins(telegram, text, expected, frame):
+    found = telegram(frame.format(text))
+    assert (found.category, found.body_data["station"], found.warnings) == ("METAR", "ZBTJ", ())
+    assert expected.items() <= found.body_data.items()
+
+
+@pytest.mark.parametrize(
+    "text", ["ZBTJ 201200Z RWY 16/34 CLSD", "ZBTJ 201200Z 1300 1400", "SACI ZBBB 201200\nTO FOLLOW"]
+)
+def test_text_that_only_begins_like_weather_stays_free_text(telegram, text):
+    found = telegram(ENVELOPE.format(text))
+    assert (found.category, found.body) == ("", text + "\n")
