@@ -227,8 +227,8 @@ class Store:
                 "", content_fingerprint(telegram.content), uuid, received_at, not of_pair
             )
             identity = identify(telegram, received_at, self._key_fields)
-            for key in (identity, (*identity[:2], holder.content_hash)):
-                of_pair.setdefault(key, []).append(holder)
+            of_pair.setdefault(identity, []).append(holder)
+            of_pair.setdefault((*identity[:2], holder.content_hash), []).append(holder)
         return table
 
 

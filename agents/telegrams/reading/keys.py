@@ -7,6 +7,7 @@ from agents.telegrams.reading.leads import without_lead
 from agents.telegrams.reading.patterns import ADDRESS, ATS_TYPE, STATION
 from agents.telegrams.reading.telegram import Telegram
 
+_HASHER = blake2b(digest_size=16)  # quicker to copy than to set up
 _SEARCHED_BYTES = 2048  # enough for the longest address list
 _CALLSIGN = re.compile(
     rf"\( ?(?:ALR[^-]{{0,30}}-[^-]{{0,200}}|{ATS_TYPE}[A-Z0-9/\s]{{0,30}}+)"
@@ -42,5 +43,9 @@ def content_fingerprint(text: str) -> bytes:
     Fingerprints are stored, so this must never change: BLAKE2b-128 of the UTF-8 text without
     its lead and byte-order marks, parted at ASCII white space and joined by single spaces.
     """
-    words = without_lead(text).replace("\ufeff", "").encode().split()
-    return blake2b(b" ".join(words), digest_size=16).digest()
+    if text[:4] != "ZCZC":  # which nearly all traffic begins with, and no lead does
+        text = without_lead(text)
+    words = text.replace("\ufeff", "").encode().split()
+    hasher = _HASHER.copy()
+    hasher.update(b" ".join(words))
+    return hasher.digest()

@@ -40,8 +40,6 @@ _LEAD = re.compile(
 
 
 def without_lead(text: str) -> str:
-    if text.startswith("ZCZC"):  # nearly all traffic, and quicker than the pattern
-        return text
     lead = _LEAD.match(text)
     return text[lead.end() :] if lead else text
 

@@ -1,6 +1,7 @@
 """Reads NOTAMs: ICAO's form with its lettered items, and the US domestic form."""
 
 import re
+from itertools import pairwise
 from typing import Any
 
 from agents.telegrams.reading.patterns import DOMESTIC_NOTAM, NOTAM_HEAD, NOTAM_NUMBER, Q_LINE
@@ -33,15 +34,15 @@ _DOMESTIC_VALIDITY = _compile(
 _PART = r"PART (?P<part>\d{1,3})(?: OF (?P<parts>\d{1,3}))?\b"
 # Within a sentence, "PART 139" is a regulation. Only "OF" or "END" shows a marker.
 _OPENING_PART = _compile(rf"(?=PART \d++ OF \d){_PART}")
-# What distributors append, the last first.
-_FOOTERS = (
-    _compile(r"\sSOURCE: ?(?P<source>[A-Z]{4,8})$"),
-    _compile(r"\sCREATED: ?(?P<created>\d[\w ,:/.-]{5,30})$"),
-    _compile(rf"\s/{{0,2}}END (?:OF )?{_PART}/{{0,2}}$"),
+# What distributors append.
+_FOOTER = _compile(
+    rf"\s(?=[/ECS])(?:/{{0,2}}END (?:OF )?{_PART}/{{0,2}}\s?)?"
+    r"(?:CREATED: ?(?P<created>\d[\w ,:/.-]{5,30}?)\s?)?(?:SOURCE: ?(?P<source>[A-Z]{4,8}))?$"
 )
-_LONGEST_FOOTER = 60
+_LONGEST_FOOTER = 100
 
-_MARK = _compile(r"(?<![^ ])(?P<letter>[QA-E])\)|[()]")
+# Patterns that begin at a bracket and look back are searched several times faster.
+_BRACKET = re.compile(r"[()](?:(?<=(?<![^ ])(?P<letter>[QA-Eqa-e])\)))?")
 _ITEMS = {
     "Q": "qualifiers",
     "A": "location",
@@ -57,11 +58,13 @@ _LIMIT_WORD = (
 )
 _LIMIT = rf"{_LIMIT_WORD}(?:[ /]?{_LIMIT_WORD}){{0,4}}\.?(?![^ ])"
 _BOTH_LIMITS = _compile(
-    rf"(?<![^ ])F\) ?(?P<lower_limit>{_LIMIT}) G\) ?(?P<upper_limit>{_LIMIT}|[^()]{{1,40}}$)"
+    rf"\)(?<=(?<![^ ])F\)) ?(?P<lower_limit>{_LIMIT})"
+    rf" G\) ?(?P<upper_limit>{_LIMIT}|[^()]{{1,40}}$)"
 )
-_LAST_LIMITS = _compile(
-    rf"(?<![^ ])(?=[FG]\) ?{_LIMIT}$|F\)[^()]{{1,40}} G\)[^()]{{1,40}}$)"
-    r"(?:F\) ?(?P<lower_limit>[^()]+?))? ?(?:G\) ?(?P<upper_limit>.+))?$"
+_LAST_LIMITS = (
+    _compile(r"\)(?<= F\)) ?(?P<lower_limit>[^()]{1,40}) G\) ?(?P<upper_limit>[^()]{1,40})$"),
+    _compile(rf"\)(?<= F\)) ?(?P<lower_limit>{_LIMIT})$"),
+    _compile(rf"\)(?<= G\)) ?(?P<upper_limit>{_LIMIT})$"),
 )
 
 
@@ -74,20 +77,20 @@ def read_notams(text: str, warnings: list[str]) -> Notam:
         if not start["q_line"] or ")" in text[checked : start.start()]:
             starts.append(start.end())
         checked = start.end()
+    if len(starts) == 1:
+        return _read_notam(text, warnings)
     first, *further = (
         _read_notam(text[start:end].strip(), warnings)
-        for start, end in zip(starts, [*starts[1:], len(text)], strict=True)
+        for start, end in pairwise([*starts, len(text)])
     )
-    if further:
-        first["further_notams"] = further
-    return first
+    return first | {"further_notams": further}
 
 
 def _read_notam(text: str, warnings: list[str]) -> Notam:
     notam: Notam = {"category": "NOTAM"}
-    text = _without_footers(text, notam)
+    text = _without_footer(text, notam)
     if text.startswith("("):
-        text = _without_footers(_within_brackets(text, notam, warnings), notam)
+        text = _without_footer(_within_brackets(text, notam, warnings), notam)
     text = " ".join(text.split())
     if domestic := _DOMESTIC.match(text):
         notam |= _values(domestic)
@@ -103,11 +106,11 @@ def _values(found: re.Match[str]) -> dict[str, str]:
     return {name: value for name, value in found.groupdict().items() if value}
 
 
-def _without_footers(text: str, notam: Notam) -> str:
-    for footer in _FOOTERS:
-        if found := footer.search(text, max(0, len(text) - _LONGEST_FOOTER)):
-            notam |= _values(found)
-            text = text[: found.start()].rstrip()
+def _without_footer(text: str, notam: Notam) -> str:
+    end = text[-_LONGEST_FOOTER:]
+    if (":" in end or "PART" in end.upper()) and (footer := _FOOTER.search(end)):
+        notam |= _values(footer)
+        return text.removesuffix(footer[0])
     return text
 
 
@@ -129,16 +132,15 @@ def _keep_unread(text: str, notam: Notam, warnings: list[str]) -> None:
         warnings.append(f"text outside the NOTAM's items: {quote(text)}")
 
 
-def _without_part(text: str, notam: Notam, *, anywhere: bool = False) -> str:
-    found = _OPENING_PART.search(text) if anywhere else _OPENING_PART.match(text)
-    if found is None:
+def _without_part(text: str, marker: re.Match[str] | None, notam: Notam) -> str:
+    if marker is None:
         return text
-    notam |= _values(found)
-    return f"{text[: found.start()]}{text[found.end() :].lstrip()}".strip()
+    notam |= _values(marker)
+    return f"{text[: marker.start()]}{text[marker.end() :].lstrip()}".strip()
 
 
 def _read_domestic(text: str, notam: Notam, warnings: list[str]) -> None:
-    text = _without_part(text, notam)
+    text = _without_part(text, _OPENING_PART.match(text), notam)
     if validities := list(_DOMESTIC_VALIDITY.finditer(text)):
         last = validities[-1]
         notam |= _values(last)
@@ -150,41 +152,42 @@ def _read_domestic(text: str, notam: Notam, warnings: list[str]) -> None:
 
 
 def _read_items(text: str, notam: Notam, warnings: list[str]) -> None:
-    items = _find_items(text)
-    if not items:
-        notam["text"] = _without_part(text, notam)
-        return
-    _keep_unread(_without_part(text[: items[0].start()], notam), notam, warnings)
-    ends = [item.start() for item in items[1:]] + [len(text)]
-    for item, end in zip(items, ends, strict=True):
-        name, value = _ITEMS[item["letter"].upper()], text[item.end() : end].strip()
-        if end == len(text):
-            value = _without_limits(value, notam, warnings)
-        notam[name] = _without_part(value, notam, anywhere=name != "text")
+    items = {"text": text}
+    if starts := _find_items(text):
+        items = {"unread": text[: starts[0]]}
+        for start, end in pairwise([*starts, len(text)]):
+            name = _ITEMS[text[start].upper()]
+            items[name] = text[start + 2 : end].strip()
+        items[name] = _without_limits(items[name], notam, warnings)
+    if "PART " in text.upper():
+        for name, value in items.items():
+            marker = _OPENING_PART.match(value) if name == "text" else _OPENING_PART.search(value)
+            items[name] = _without_part(value, marker, notam)
+    _keep_unread(items.pop("unread", ""), notam, warnings)
+    notam |= items
 
 
-def _find_items(text: str) -> list[re.Match[str]]:
-    """The letters up to E. They come in order, and one that closes a bracket is text."""
-    items: list[re.Match[str]] = []
+def _find_items(text: str) -> list[int]:
+    """Where the items' letters up to E stand. They come in order, and one in brackets is text."""
+    starts: list[int] = []
     place, depth = -1, 0
-    for mark in _MARK.finditer(text):
-        letter = (mark["letter"] or "").upper()
-        if mark[0] == "(":
-            depth += 1
-        elif depth or not letter:
-            depth = max(0, depth - 1)
-            if letter == "E" and not _has_item_e(text, mark.end()):
-                return [*items, mark]  # the bracket before it was never closed
-        elif _ORDER.index(letter) > place:
-            items.append(mark)
-            place = _ORDER.index(letter)
-            if letter == "E":
+    for bracket in _BRACKET.finditer(text):
+        letter = bracket[1]
+        if letter is None:
+            depth = depth + 1 if bracket[0] == "(" else max(0, depth - 1)
+        # The last E counts in any case, since a bracket before it may never have been closed.
+        elif depth and (letter not in "Ee" or _has_item_e(text, bracket.end())):
+            depth -= 1
+        elif (own_place := _ORDER.index(letter.upper())) > place:
+            starts.append(bracket.start(1))
+            place = own_place
+            if letter in "Ee":
                 break
-    return items
+    return starts
 
 
 def _has_item_e(text: str, start: int) -> bool:
-    return any(mark["letter"] in ("E", "e") for mark in _MARK.finditer(text, start))
+    return any(bracket[1] in ("E", "e") for bracket in _BRACKET.finditer(text, start))
 
 
 def _without_limits(text: str, notam: Notam, warnings: list[str]) -> str:
@@ -194,14 +197,14 @@ def _without_limits(text: str, notam: Notam, warnings: list[str]) -> str:
     closes a bracket or goes on with a lettered list.
     """
     if pairs := list(_BOTH_LIMITS.finditer(text)):
-        limits = pairs[-1]
-    elif (last := _LAST_LIMITS.search(text)) and not _is_left_open(text[: last.start()]):
-        limits = last
+        limits: re.Match[str] | None = pairs[-1]
     else:
+        limits = next(filter(None, (last.search(text) for last in _LAST_LIMITS)), None)
+    if limits is None or (not pairs and _is_left_open(text[: limits.start()])):
         return text
     notam |= _values(limits)
     _keep_unread(text[limits.end() :], notam, warnings)
-    return text[: limits.start()].rstrip()
+    return text[: limits.start() - 1].rstrip()
 
 
 def _is_left_open(text: str) -> bool:
