@@ -13,6 +13,8 @@ from typing import Literal, Protocol, TypeAlias
 
 import msgspec
 
+from streamapp import clock
+
 VERSION = 1
 
 # Kafka's default limit is 1 MiB. A body, its headers and its history fit within that together.
@@ -45,6 +47,19 @@ class Record(Protocol):
     key: bytes | None
     value: bytes | None
     headers: Headers
+
+
+@dataclass
+class LocalRecord:
+    """A `Record` that was made in this process, for a preview or a test."""
+
+    key: bytes | None
+    value: bytes | None
+    headers: Headers
+    topic: str = "test"
+    partition: int = 0
+    offset: int = 0
+    timestamp: int = 0
 
 
 @dataclass(frozen=True)
@@ -106,6 +121,8 @@ class Overflow(msgspec.Struct):
 
 
 class Envelope(msgspec.Struct, omit_defaults=True, gc=False):
+    """What streamapp knows about a message: where it came from, and which delivery this is."""
+
     v: int
     origin: str
     received: float
@@ -156,10 +173,12 @@ def read_envelope(record: Record) -> Envelope | None:
 def foreign_envelope(record: Record) -> Envelope:
     """The timestamp in the origin keeps a recreated topic's offsets apart from the old ones."""
     position = f"{record.topic}:{record.partition}:{record.offset}"
+    # A producer may leave the timestamp out, as -1. The message is then as old as this reading.
+    written = record.timestamp / 1000 if record.timestamp >= 0 else clock.now()
     return Envelope(
         VERSION,
         origin=f"kafka:{position}:{record.timestamp}",
-        received=min(max(record.timestamp / 1000, 0), _LAST_TIME - 1),
+        received=min(written, _LAST_TIME - 1),
         subject=record.topic,
         transport_id=position,
         headers=text_headers(pair for pair in record.headers if pair[0] != ENVELOPE_HEADER),
@@ -192,14 +211,16 @@ def as_text(value: object) -> str:
 # The changelog: two kinds of marker.
 
 
-class Done(msgspec.Struct, array_like=True, gc=False):
+class Done(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     """Every effect of the message with this identity is done."""
 
     v: int
     origin: str
-    """Whose delivery did the work. Empty if the effect's own guard found it done."""
+    """Whose delivery did the work. The first release left it empty for a ``duplicate``."""
     redrive: int
     result: str | None
+    duplicate: bool = False
+    """The handler returned `DUPLICATE`."""
 
 
 class Progress(msgspec.Struct, array_like=True, gc=False):
@@ -229,6 +250,8 @@ def progress_key(origin: str) -> bytes:
 
 
 class DeadLetter(msgspec.Struct, tag="dead_letter", kw_only=True):
+    """A message that was given up, with its cause and all that a redrive needs."""
+
     v: int = VERSION
     id: str
     pipeline: str
@@ -300,6 +323,7 @@ class Action(msgspec.Struct, tag="action", kw_only=True, omit_defaults=True):
     v: int
     id: str
     action: Literal["redrive", "discard", "restore"]
+    """``restore`` is how a reopening is stored."""
     expects: int
     """How many actions on the entry have counted before this one."""
     request: str
@@ -348,8 +372,12 @@ class Layout(msgspec.Struct, tag="layout", kw_only=True):
     identity_fields: list[str]
 
 
+def pause_key(pipeline: str) -> str:
+    return f"pause/{pipeline}"
+
+
 class Pause(msgspec.Struct, tag="pause", kw_only=True):
-    """Key: ``pause/PIPELINE``."""
+    """An operator's order to pause or to resume."""
 
     v: int = VERSION
     paused: bool

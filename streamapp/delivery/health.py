@@ -6,8 +6,8 @@ import logging
 import time
 from collections.abc import Sequence
 
-from streamapp.dependency import Dependency, Finding
-from streamapp.errors import DependencyDown, SetupError
+from streamapp.dependency import Dependency, ensure
+from streamapp.errors import DependencyDown, SetupError, containing_panics
 from streamapp.redaction import explain
 
 log = logging.getLogger(__name__)
@@ -18,30 +18,8 @@ _INTERVAL_DOWN = 1.0
 _PROVISION_TIMEOUT = 600.0  # a migration may have a large table to work through
 
 
-async def ensure(dependency: Dependency) -> list[Finding]:
-    """Create what is missing, and return the findings afterwards. `SetupError` if it cannot."""
-    for _ in range(4):  # one resource can hide another, as a stream does its consumer
-        findings = await dependency.survey()
-        missing = [finding for finding in findings if finding.state == "missing"]
-        stuck = [it for it in findings if it.state == "wrong"] or [
-            it for it in missing if not it.create
-        ]
-        if stuck:
-            raise SetupError("; ".join(f"{it.resource} is {it.state}: {it.detail}" for it in stuck))
-        if not missing:
-            return findings
-        for finding in missing:
-            if finding.create:
-                await finding.create()
-        more = f" and {len(missing) - 1} more" if len(missing) > 1 else ""
-        log.info("Created %s%s", missing[0].resource, more)
-    raise DependencyDown(
-        dependency.name, f"{missing[0].resource} was created, but is not there yet"
-    )
-
-
-class Watch:
-    """One dependency of one pipeline."""
+class HealthMonitor:
+    """Provisions one dependency of one pipeline, and then checks it every few seconds."""
 
     def __init__(self, dependency: Dependency, pipeline: str, timeout: float) -> None:
         self.dependency = dependency
@@ -60,7 +38,7 @@ class Watch:
         self._checking: asyncio.Task[None] | None = None
 
     async def run(self) -> None:
-        """Watch for ever. Raises the `SetupError` of a check or of the first provisioning."""
+        """Check for ever. Raises the `SetupError` of a check or of the first provisioning."""
         while True:
             if not self.problem or await self._provision():
                 await self.refresh()
@@ -77,6 +55,14 @@ class Watch:
                 self._checking = asyncio.create_task(self._check())
             await asyncio.shield(self._checking)
 
+    async def recheck(self) -> None:
+        """Like `refresh`, but a check that is under way is too old to share."""
+        if self._checking and not self._checking.done():
+            await asyncio.shield(self._checking)
+            if self.problem:
+                return
+        await self.refresh()
+
     async def until_up(self) -> None:
         while self.problem:
             await self._changed.wait()
@@ -85,7 +71,8 @@ class Watch:
         """Return whether a check is worth making."""
         try:
             async with asyncio.timeout(_PROVISION_TIMEOUT):
-                findings = await ensure(self.dependency)
+                with containing_panics():
+                    findings = await ensure(self.dependency.name, self.dependency.survey)
         except SetupError as error:
             if not self.provisioned.is_set():
                 raise
@@ -105,7 +92,8 @@ class Watch:
         started = time.monotonic()
         try:
             async with asyncio.timeout(self._timeout):
-                await self.dependency.check()
+                with containing_panics():
+                    await self.dependency.check()
         except TimeoutError:
             self._note(f"no answer within {self._timeout:g} s")
         except Exception as error:
@@ -145,9 +133,9 @@ def _reason(error: Exception) -> str:
     return explain(Exception(error.reason) if isinstance(error, DependencyDown) else error)
 
 
-def outage(watches: Sequence[Watch]) -> str | None:
+def outage(monitors: Sequence[HealthMonitor]) -> str | None:
     """The first known problem, in words."""
-    for watch in watches:
-        if watch.problem:
-            return f"{watch.dependency.name}: {watch.problem}"
+    for monitor in monitors:
+        if monitor.problem:
+            return f"{monitor.dependency.name}: {monitor.problem}"
     return None
