@@ -1,20 +1,18 @@
-# ruff: noqa: RUF001
-"""What the last release stored is found again, though it is now read differently."""
+# ruff: noqa: F811, RUF001
+"""What the first release stored is found again, though it is now read differently."""
 
-import io
 import json
-import subprocess
-import tarfile
 from datetime import UTC, datetime
 
 import pytest
 
 from agents.telegrams.reading import GAP, fingerprint, parse, split
-from tests.support.site import ROOT
+from tests.releases.conftest import release  # noqa: F401
 from tests.support.waiting import until_equal
 from tests.telegrams.support import NOW, Broker
 
-LAST_RELEASE = "de1fc9f"
+after_the_first_release = pytest.mark.parametrize("release", ["de1fc9f"], indirect=True)
+
 TIME = f"{NOW:%d%H%M}"
 ROWS = "SELECT uuid::text, received_at FROM aviation.telegrams ORDER BY 1"
 
@@ -54,16 +52,6 @@ def test_a_lead_keeps_its_place_among_the_parts_and_stays_out_of_the_hash(lead, 
     assert fingerprint(parse(whole, now)) == fingerprint(parse(text.encode(), now))
 
 
-@pytest.fixture
-def last_release(tmp_path):
-    archive = subprocess.run(["git", "archive", LAST_RELEASE], cwd=ROOT, capture_output=True)
-    if archive.returncode:
-        pytest.skip("this copy of the project lacks its history")
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-        files.extractall(tmp_path / "last", filter="data")
-    return str(tmp_path / "last")
-
-
 async def handled(worker, count):
     await until_equal(lambda: worker.metric("streamapp_messages_total"), count)
 
@@ -73,7 +61,8 @@ async def replay(site):
     return json.loads(result.stdout)
 
 
-async def test_a_repeat_and_a_replay_find_the_rows_of_the_last_release(site, last_release):
+@after_the_first_release
+async def test_a_repeat_and_a_replay_find_the_old_rows(site, release):
     def parts(texts):
         return sum(len(split(text.encode())) for text in texts)
 
@@ -81,7 +70,7 @@ async def test_a_repeat_and_a_replay_find_the_rows_of_the_last_release(site, las
     async with Broker(site) as broker:
         section = {"subject": broker.input, "publish_subject": broker.output, "stream": site.name}
         site.configure({"pipelines.telegrams": section | {"key_fields": ["category"]}})
-        old = await site.worker(PYTHONPATH=last_release)
+        old = await site.worker(PYTHONPATH=str(release))
         await broker.send(*map(str.encode, everything))
         await handled(old, 17)
         await until_equal(lambda: site.count("aviation.telegrams_raw"), 7)
@@ -108,11 +97,12 @@ async def test_a_repeat_and_a_replay_find_the_rows_of_the_last_release(site, las
         await until_equal(lambda: site.count("aviation.telegrams"), len(rows) + 1)
 
 
-async def test_a_replay_puts_back_the_rows_of_the_last_release(site, last_release):
+@after_the_first_release
+async def test_a_replay_puts_back_the_old_rows(site, release):
     async with Broker(site) as broker:
         section = {"subject": broker.input, "publish_subject": broker.output, "stream": site.name}
         site.configure({"pipelines.telegrams": section})
-        old = await site.worker(PYTHONPATH=last_release)
+        old = await site.worker(PYTHONPATH=str(release))
         await broker.send(*map(str.encode, SAME_IDS + SAME_WITHOUT_IDENTITY))
         await handled(old, 9)
         assert await old.stop() == 0
@@ -120,3 +110,4 @@ async def test_a_replay_puts_back_the_rows_of_the_last_release(site, last_releas
     rows = await site.sql(ROWS)
     await site.sql("TRUNCATE aviation.telegrams, aviation.streamapp_keys;")
     assert ((await replay(site))["restored"], await site.sql(ROWS)) == (6, rows)
+    assert "in aviation.telegrams" in (await site.cli("trace", f"ZBTJ-{NOW:%Y%m%d%H%M}00")).stdout
