@@ -127,7 +127,8 @@ class _Series(Collector):
 
     def _counters(self) -> Iterator[Metric]:
         failed = sum(_total("messages_total", outcome=outcome) for outcome in ("retry", "dead"))
-        results = {"ok": _total("messages_total") - failed, "fail": failed}
+        gaps = _total("messages_total", outcome="filtered")  # these are no telegrams
+        results = {"ok": _total("messages_total") - failed - gaps, "fail": failed}
         yield self._counter_by("messages", "Deliveries; a duplicate is ok", "result", results)
         unwritten = _total("dead_letter_write_failures_total")
         reasons = {"processor_error": _total("retries_total"), "dlq_publish_error": unwritten}
@@ -167,7 +168,9 @@ class _Series(Collector):
         handling = HistogramMetricFamily(
             "caatsm_handle_latency_seconds", "Time to store and publish a batch", labels=_SOURCE
         )
-        buckets = {it.labels["le"]: it.value for it in _samples("handler_seconds_bucket")}
+        buckets = {
+            bucket.labels["le"]: bucket.value for bucket in _samples("handler_seconds_bucket")
+        }
         counted = [(bound, buckets.get(bound, 0)) for bound in _BOUNDS]
         handling.add_metric(self._source, counted, _total("handler_seconds_sum"))
         yield handling
@@ -193,11 +196,13 @@ def _count_unreadable(error: Exception | None) -> None:
 
 def _samples(name: str) -> Iterator[Sample]:
     for family in REGISTRY.restricted_registry([f"streamapp_{name}"]).collect():
-        yield from (it for it in family.samples if it.labels.get("pipeline") == "telegrams")
+        for sample in family.samples:
+            if sample.labels.get("pipeline") == "telegrams":
+                yield sample
 
 
 def _total(name: str, **labels: str) -> float:
-    return sum(it.value for it in _samples(name) if labels.items() <= it.labels.items())
+    return sum(sample.value for sample in _samples(name) if labels.items() <= sample.labels.items())
 
 
 SERIES = _Series()

@@ -11,7 +11,9 @@ from agents.telegrams.reading.patterns import (
     ATS,
     DAY_TIME,
     HEADING,
+    IRREGULAR_NOTAM,
     PRIORITY,
+    SHORT_BULLETIN,
     TEXT,
 )
 from agents.telegrams.reading.telegram import Telegram, Unreadable, quote
@@ -31,12 +33,15 @@ _ORIGIN = (
 )
 _WORDS = r"(?:(?:[A-Z][A-Z0-9?]{1,15}+[ \n]|\.\n))*+"
 
-# Nearly all traffic: the readers below would find the same, in three times the time.
+# A shortcut for the form that nearly all traffic has. The general readers give the same result,
+# but take three times as long.
 _USUAL = _compile(
     rf"ZCZC ({HEADING}) (\d{{6}})\n({PRIORITY}) ([A-Z]{{8}})(?: ([A-Z]{{8}}(?: [A-Z]{{8}})*+))?\n"
     rf"({DAY_TIME}) ([A-Z]{{8}})\n(?=\(|METAR|SPECI|TAF)"
 )
 _TEXT = _compile(TEXT)
+_ANY_TEXT = _compile(rf"{TEXT}|(?<= )(?:{IRREGULAR_NOTAM}|{SHORT_BULLETIN})")
+_SHORT_BULLETIN = _compile(rf"^{SHORT_BULLETIN}")
 _START = _compile(r"(?:\x01\n?)?ZCZC ?|\x01 ?")
 _LATE_START = _compile(rf"ZCZC {HEADING}\b")
 _HEADING_LINE = _compile(rf"(?:{HEADING}\b.{{0,60}}|\d{{3,5}})$")
@@ -185,6 +190,8 @@ def _read_origin(
     words, time, sender, sita_sender, sita_time = found.groups()
     if words and not words.endswith("\n") and ("\n" in words or upper[at - 1 : at] == "\n"):
         return at  # in the middle of a later line, it is text that resembles an origin
+    if telegram.message_id and _SHORT_BULLETIN.match(upper, at):
+        return at  # "SAEW KAWN 020100 RRA" resembles two addresses and an origin
     if unaddressed and (
         (words and not sita_sender)
         or len(sender or sita_sender) not in (7, 8)
@@ -198,9 +205,10 @@ def _read_origin(
     end = found.end()
     if upper.startswith("\n", end):
         return end + 1
-    # The rest of the line is optional heading data, unless the text has nowhere else to be.
+    # The rest of the line is optional heading data, unless a known kind of text begins in it or
+    # no line follows.
     line_end = upper.find("\n", end)
-    if text := _TEXT.search(upper, end, len(upper) if line_end < 0 else line_end):
+    if text := _ANY_TEXT.search(upper, end, len(upper) if line_end < 0 else line_end):
         return text.start()
     return line_end + 1 if line_end >= 0 else end + upper.startswith(" ", end)
 
