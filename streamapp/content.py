@@ -16,6 +16,7 @@ MAX_INFLATED = 4_000_000
 
 # Each format's window bits for zlib, and the start that it always has.
 _COMPRESSIONS = {"gzip": (31, b"\x1f\x8b"), "x-gzip": (31, b"\x1f\x8b"), "deflate": (15, b"\x78")}
+_STARTS = tuple(start for _, start in _COMPRESSIONS.values())
 _CHARSET = re.compile(r"charset\s*=\s*\"?([\w.:-]{1,40})", re.IGNORECASE)
 _TOKEN = re.compile(r"[\w.-]{1,40}")
 _CHARSETS = {*aliases, *aliases.values(), "koi8_u"} - {
@@ -38,6 +39,10 @@ def as_text(body: bytes, headers: Mapping[str, str]) -> str:
         return body.decode(charset).removeprefix("\ufeff")
     except UnicodeError as error:
         raise _poison(f"the body is not {charset} text: {error}") from None
+
+
+def is_compressed(body: bytes) -> bool:
+    return body.startswith(_STARTS)
 
 
 def parse_plain_json(body: bytes) -> Any:

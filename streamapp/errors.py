@@ -86,3 +86,14 @@ def as_exception(raised: BaseException) -> Exception:
     while isinstance(raised, BaseExceptionGroup):  # from a TaskGroup: the first error is the cause
         raised = raised.exceptions[0]
     return raised if isinstance(raised, Exception) else Panic(raised)
+
+
+def retry_after(error: Exception) -> float:
+    """Lenient, because it is often a header's text, or None where there was no header."""
+    try:
+        asked = (
+            float(error.retry_after) if isinstance(error, TransientError | DependencyDown) else 0
+        )
+    except (TypeError, ValueError):
+        return 0
+    return asked if asked > 0 else 0

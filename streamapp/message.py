@@ -37,6 +37,8 @@ class Message(msgspec.Struct):
     _json: Any = msgspec.UNSET
     duplicate: bool = False
     """For the restore step: the handler returned `DUPLICATE`, so the effect may be another's."""
+    lane: str = ""
+    """What the pipeline's ``lane`` returned."""
     _text: str | None = None
 
     @property
@@ -77,7 +79,7 @@ DUPLICATE: Final = _Verdict.DUPLICATE
 Result: TypeAlias = str | _Verdict | None
 """What a handler returns. A short text, such as a ticket number, is kept for the restore step."""
 
-Status: TypeAlias = Literal["done", "duplicate", "filtered", "replayed", "retry", "dead"]
+Status: TypeAlias = Literal["done", "duplicate", "filtered", "replayed", "retry", "dead", "parked"]
 
 
 class Outcome(msgspec.Struct):

@@ -3,12 +3,13 @@
 import inspect
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import BinaryIO, TypeAlias, TypeVar
+from typing import BinaryIO, Literal, TypeAlias, TypeVar
 
 from streamapp.dependency import Dependency
 from streamapp.errors import SetupError
 from streamapp.message import Message, Outcome, Result
 
+Ordering: TypeAlias = Literal["loose", "retries", "strict"]
 Handler: TypeAlias = Callable[[Message], Awaitable[Result]]
 BatchHandler: TypeAlias = Callable[
     [Sequence[Message]], Awaitable[Sequence[Result | Exception] | None]
@@ -50,6 +51,10 @@ class Pipeline:
     """A message that is not accepted is filtered, and leaves no marker."""
     order_key: Callable[[Message], str | bytes | None] | None = None
     """Messages with one key keep their order. Default: the identity."""
+    ordering: Ordering = "loose"
+    """Whether later messages of a key wait for one that is retried, or also for a dead letter."""
+    lane: Callable[[Message], object] | None = None
+    """Who a message is for, such as a customer. A lane has limits and a breaker of its own."""
     fingerprint: Callable[[Message], bytes] | None = None
     """A content hash. A repeat with another fingerprint reaches the handler, which decides."""
     split: Callable[[bytes], Sequence[bytes]] | None = None

@@ -5,6 +5,7 @@ A reader ignores fields that it does not know, so adding an optional one keeps t
 
 import base64
 import re
+import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -26,6 +27,9 @@ MAX_NAME = 500
 MAX_ERROR = 1_000
 MAX_HISTORY = 10
 MAX_RESULT = 1_000
+MAX_PARTS = 5_000
+MAX_PART_HEADERS = 8_000_000
+"""Each part of a split body carries a copy of the headers. This bounds all copies together."""
 
 RETRY_TOPICS = 8
 ENVELOPE_HEADER = "streamapp"
@@ -64,7 +68,7 @@ class LocalRecord:
 
 @dataclass(frozen=True)
 class Topics:
-    """One pipeline's topics. The set is the same whatever the settings say."""
+    """One pipeline's topics. All but `parked` exist whatever the settings say."""
 
     prefix: str
     pipeline: str
@@ -85,6 +89,10 @@ class Topics:
         return self._named("changelog")
 
     @property
+    def parked(self) -> str:
+        return self._named("parked")
+
+    @property
     def dead_letters(self) -> str:
         """One partition, so that entries and the actions on them have one order."""
         return self._named("dlq")
@@ -100,6 +108,11 @@ def control_topic(prefix: str) -> str:
 
 def short_key(key: bytes) -> bytes:
     return key if len(key) <= MAX_KEY else b"~" + blake2b(key, digest_size=16).hexdigest().encode()
+
+
+def partition_for(key: bytes, count: int) -> int:
+    """CRC-32, as in librdkafka. Markers live in a key's partition, so this can never change."""
+    return zlib.crc32(key) % count
 
 
 # Input and retry topics: the body unchanged, and an envelope in one header.
@@ -144,6 +157,10 @@ class Envelope(msgspec.Struct, omit_defaults=True, gc=False):
     repairs: str = ""
     """The id of the dead letter that this record redrives."""
     force: bool = False
+    held: float = 0.0
+    """When its lane first held it."""
+    unblocks: Literal["redrive", "discard"] | None = None
+    """This record tells a blocked key what became of its dead letter, which `repairs` names."""
 
     def as_headers(self) -> Headers:
         return [(ENVELOPE_HEADER, encode(self))]
@@ -215,7 +232,7 @@ def as_text(value: object) -> str:
     return "" if value is None else str(value).encode(errors="backslashreplace").decode()
 
 
-# The changelog: two kinds of marker.
+# The changelog: markers.
 
 
 class Done(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
@@ -251,6 +268,40 @@ def done_key(identity: tuple[str, ...], origin: str, fingerprint: bytes = b"") -
 
 def progress_key(origin: str) -> bytes:
     return short_key(b"@" + origin.encode())
+
+
+def freed_key(origin: str, redrive: int) -> bytes:
+    """Marks a dead letter that was redriven or discarded, and so may never block a key again."""
+    return short_key(b"!%d:%s" % (redrive, origin.encode()))
+
+
+# The parked topic: the key is `dead_letter_id`, the value the body, and there are two headers.
+
+PARKED_HEADER = "parked"
+ParkedState: TypeAlias = Literal["behind", "held", "retry", "dead"]
+
+
+class Parked(msgspec.Struct, omit_defaults=True, gc=False):
+    """A message's place in the queue of its order key. The other header is its envelope."""
+
+    v: int
+    id: str
+    key: bytes
+    place: str
+    """Sorts as the input topic does."""
+    state: ParkedState
+    """It waits for its turn or for its lane; or it has failed, and the key waits for it."""
+    origin: str
+    since: float
+    redrive: int = 0
+    attempt: int = 1
+    lane: str = ""
+    cause: str = ""
+    due: float = 0.0
+    """When its retry, or its lane's next probe, was due."""
+    held: float = 0.0
+    strikes: int = 0
+    done_key: bytes = b""
 
 
 # The dead-letter topic: entries, and what has happened to them since.
@@ -289,6 +340,8 @@ class DeadLetter(msgspec.Struct, tag="dead_letter", kw_only=True):
     attempts: list[Failure]
     partition: int
     key_base64: str | None
+    blocks: bool = False
+    """Later messages of its key wait for it, under strict ordering."""
 
     def exact_body(self) -> bytes:
         """The original bytes, unless `overflow` has them."""
@@ -312,6 +365,22 @@ class DeadLetter(msgspec.Struct, tag="dead_letter", kw_only=True):
             repairs=self.id,
             force=force,
         )
+
+    def unblocking(self, redrive: Outgoing | None = None) -> Outgoing:
+        """The record that tells its blocked key of a redrive, or else of a discard."""
+        if redrive is None:
+            envelope = Envelope(
+                VERSION,
+                self.origin,
+                self.first_received,
+                redrive=self.redrive + 1,
+                repairs=self.id,
+                unblocks="discard",
+            )
+            return None, b"", envelope.as_headers()
+        key, body, headers = redrive
+        envelope = msgspec.structs.replace(_decode_envelope(headers[0][1]), unblocks="redrive")
+        return key, body, envelope.as_headers()
 
 
 class Resolution(msgspec.Struct, tag="resolution", kw_only=True):
@@ -379,8 +448,8 @@ class Layout(msgspec.Struct, tag="layout", kw_only=True):
     identity_fields: list[str]
 
 
-def pause_key(pipeline: str) -> str:
-    return f"pause/{pipeline}"
+def pause_key(pipeline: str, lane: str = "") -> str:
+    return f"pause/{pipeline}/{lane}" if lane else f"pause/{pipeline}"
 
 
 class Pause(msgspec.Struct, tag="pause", kw_only=True):

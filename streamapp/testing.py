@@ -6,29 +6,35 @@ assert await harness.send({"id": 1}) == ["duplicate"]
 """
 
 import asyncio
+import contextlib
 import copy
 import dataclasses
-import hashlib
 import time
-from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from streamapp import records
-from streamapp.delivery.batch import Delivery
+from streamapp.delivery.batch import PartitionDelivery
 from streamapp.delivery.breaker import CircuitBreaker
+from streamapp.delivery.context import Delivery, Timing
 from streamapp.delivery.crashes import CrashJournal
 from streamapp.delivery.decode import partition_key
+from streamapp.delivery.dispatch import Dispatcher
+from streamapp.delivery.intake import Intake
+from streamapp.delivery.memory import InMemoryKafka
 from streamapp.delivery.rebalance import RevocationScope
 from streamapp.message import Outcome, Status
 from streamapp.pipeline import Pipeline
-from streamapp.records import DeadLetter, Envelope, LocalRecord, Outgoing, Overflow
+from streamapp.records import DeadLetter, Envelope, LocalRecord
 from streamapp.settings.load import validate
-from streamapp.settings.model import Settings
+from streamapp.settings.model import KafkaSettings, Settings
 from streamapp.settings.pipeline import PipelineSettings
 from streamapp.settings.plans import Plan, verify
 
 __all__ = ["Harness"]
+
+# Outcomes come a batch at a time, and a held lane is probed only by `try_now`.
+_TIMING = Timing(linger=2.0, first_probe=1e9)
 
 
 class Harness:
@@ -39,7 +45,6 @@ class Harness:
     """
 
     def __init__(self, pipeline: Pipeline, **settings: Any) -> None:
-        verify(pipeline)
         self.outcomes: list[Outcome] = []
         self.dead_letters: list[DeadLetter] = []
         self.delays: list[float] = []
@@ -47,25 +52,46 @@ class Harness:
         self._observer = pipeline._steps.observe
         self._pipeline = copy.copy(pipeline)
         self._pipeline._steps = dataclasses.replace(pipeline._steps, observe=self._observe)
-        plan = Plan(self._pipeline, validate(PipelineSettings, settings), Settings())
-        self._kafka = _Memory(plan.topics, self.dead_letters)
-        self._delivery = Delivery(
-            plan, self._kafka, CircuitBreaker(plan, [], _no_wait), CrashJournal()
+        one_partition = Settings(kafka=KafkaSettings(partitions=1))
+        self._plan = plan = Plan(
+            self._pipeline, validate(PipelineSettings, settings), one_partition
         )
+        verify(plan)
+        self._kafka = InMemoryKafka(plan.topics, self.dead_letters, self._apply_pauses)
+        breaker = CircuitBreaker(plan, [], _no_wait)
+        self._delivery = Delivery(plan, self._kafka, breaker, CrashJournal(), _TIMING)
         self._input: list[LocalRecord] = []
+        self._unread: list[LocalRecord] = []
+        self._engine_errors: list[Exception] = []
+
+    @property
+    def parked(self) -> int:
+        """How many messages wait behind another of their key, or for their lane."""
+        store = self._kafka.store
+        return store.messages - store.blocked_keys()
+
+    @property
+    def held(self) -> set[str]:
+        """The lanes that are held."""
+        return set(self._delivery.lanes.held())
+
+    @property
+    def paused(self) -> dict[str, str]:
+        """Why the brake has paused each lane. The pipeline itself is under ``""``."""
+        return dict(self._kafka.pauses)
 
     async def send(self, *bodies: object, headers: Mapping[str, str] = {}) -> list[Status]:
         """Deliver one batch. A body is bytes, text, or anything else as JSON."""
-        batch = []
         for body in bodies:
             origin = f"test:{len(self._input) + 1}"
             envelope = Envelope(records.VERSION, origin, time.time(), headers=dict(headers))
-            batch.append(self._append(envelope, records.as_bytes(body)))
-        return await self._run(batch)
+            self._append(envelope, records.as_bytes(body))
+        return await self._run()
 
     async def replay(self) -> list[Status]:
         """Read everything sent so far again, as after an offset reset."""
-        return await self._run(self._input)
+        self._unread = list(self._input)
+        return await self._run()
 
     async def redrive(
         self, entry: DeadLetter, *, body: object = None, force: bool = False
@@ -73,60 +99,87 @@ class Harness:
         """Send a dead letter back, perhaps with a new body."""
         original = self._kafka.kept[entry.overflow.sha256] if entry.overflow else entry.exact_body()
         new = original if body is None else records.as_bytes(body)
-        return await self._run([self._append(entry.redriven(force=force), new)])
+        self._append(entry.redriven(force=force), new)
+        return await self._run()
 
-    def _append(self, envelope: Envelope, body: bytes) -> LocalRecord:
-        key = partition_key(self._pipeline, envelope, body)
-        self._input.append(LocalRecord(key, body, envelope.as_headers(), offset=len(self._input)))
-        return self._input[-1]
+    async def discard(self, entry: DeadLetter) -> list[Status]:
+        """Give a dead letter up, which frees its key under strict ordering."""
+        if entry.blocks:
+            self._kafka.retries.append(LocalRecord(*entry.unblocking()))
+        return await self._run()
 
-    async def _run(self, batch: Sequence[LocalRecord]) -> list[Status]:
-        start = len(self.outcomes)
-        if batch:
-            await self._delivery.deliver(batch, self._kafka, RevocationScope())
-        while self._kafka.retries:
-            retry = self._kafka.retries.popleft()
-            envelope = records.read_envelope(retry)
-            assert envelope
-            self.delays.append(round(envelope.due - envelope.history[-1].at.timestamp(), 2))
-            await self._delivery.deliver([retry], self._kafka, RevocationScope())
+    async def try_now(self, lane: str) -> list[Status]:
+        """Probe a held lane once. If that ends well, its parked messages run."""
+        self._delivery.lanes.probe_now(lane)
+        return await self._run()
+
+    async def resume(self, lane: str = "") -> list[Status]:
+        """End the brake's pause of the pipeline, or of one lane."""
+        self._kafka.pauses.pop(lane, None)
+        self._apply_pauses()
+        return await self._run()
+
+    def _append(self, envelope: Envelope, body: bytes) -> None:
+        key, topic = partition_key(self._pipeline, envelope, body), self._plan.topics.input
+        self._input.append(
+            LocalRecord(key, body, envelope.as_headers(), topic, 0, len(self._input))
+        )
+        self._unread.append(self._input[-1])
+
+    async def _run(self) -> list[Status]:
+        """As one assignment of a worker, so that no task outlives the call."""
+        start, kafka = len(self.outcomes), self._kafka
+        scope = RevocationScope(self._engine_errors.append)
+        dispatcher = Dispatcher(self._delivery, scope)
+        parked = kafka if self._plan.parks else None
+        intake = Intake(PartitionDelivery(dispatcher, kafka, parked, lambda *_: None))
+        try:
+            if releaser := intake.partition.releaser:
+                for first, _ in kafka.store.lanes(kafka.store.keys):
+                    releaser.want(first.lane)
+            self._unread = await self._feed(intake, intake.deliver, self._unread)
+            while kafka.retries and not self._delivery.breaker.paused:
+                retry = kafka.retries.popleft()
+                if (envelope := records.read_envelope(retry)) and envelope.history:
+                    self.delays.append(round(envelope.due - envelope.history[-1].at.timestamp(), 2))
+                await self._feed(intake, intake.hurry, [retry])
+        finally:
+            scope.revoke(0)
+            await scope.drained()
         return [outcome.status for outcome in self.outcomes[start:]]
+
+    async def _feed(
+        self,
+        intake: Intake,
+        deliver: Callable[[Sequence[LocalRecord]], Any],
+        batch: list[LocalRecord],
+    ) -> list[LocalRecord]:
+        """Wait until nothing more will happen, and return the records that are left unfinished."""
+        unfinished, done = intake.partition.unfinished, not batch
+
+        async def feed() -> None:
+            nonlocal done
+            await deliver(batch)
+            done = True
+
+        if batch:
+            intake.partition.dispatcher.scope.spawn(feed)
+        while not (intake.idle and (done or intake.full or self._delivery.breaker.paused)):
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(0.001):
+                    await intake.partition.changed.wait()
+            if self._engine_errors:
+                raise self._engine_errors.pop()
+        return [record for record in batch if unfinished.awaits(record)]
+
+    def _apply_pauses(self) -> None:
+        self._delivery.breaker.paused = "" in self._kafka.pauses
+        self._delivery.lanes.paused = self._kafka.pauses.keys() - {""}
 
     async def _observe(self, outcomes: Sequence[Outcome]) -> None:
         self.outcomes += outcomes
         if self._observer:
             await self._observer(outcomes)
-
-
-class _Memory:
-    """Stands in for Kafka: both the processed table and the producer."""
-
-    partition = 0
-
-    def __init__(self, topics: records.Topics, dead_letters: list[DeadLetter]) -> None:
-        self.retries: deque[LocalRecord] = deque()
-        self.kept: dict[str, bytes] = {}
-        self._dead_letters = dead_letters
-        self._topics = topics
-        self._markers: dict[bytes, bytes] = {}
-
-    def get(self, keys: list[bytes]) -> list[bytes | None]:
-        return [self._markers.get(key) for key in keys]
-
-    async def put(self, markers: Mapping[bytes, bytes]) -> None:
-        self._markers.update(markers)
-
-    async def write(self, topic: str, partition: int, records: Sequence[Outgoing]) -> None:
-        if topic in self._topics.retries:
-            self.retries += (LocalRecord(*record) for record in records)
-
-    async def keep(self, body: bytes) -> Overflow:
-        digest = hashlib.sha256(body).hexdigest()
-        self.kept[digest] = body
-        return Overflow(self._topics.overflow, [], len(body), digest)
-
-    def announce(self, entries: Sequence[DeadLetter]) -> None:
-        self._dead_letters += entries
 
 
 async def _no_wait(seconds: float) -> None:

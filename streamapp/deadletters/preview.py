@@ -3,7 +3,8 @@
 import msgspec
 
 from streamapp.deadletters.model import Preview
-from streamapp.delivery.decode import Item, read_records
+from streamapp.delivery.decode import read_records
+from streamapp.delivery.item import Item
 from streamapp.pipeline import Pipeline
 from streamapp.records import DeadLetter, LocalRecord, as_text
 from streamapp.redaction import explain

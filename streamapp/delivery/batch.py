@@ -1,177 +1,247 @@
-"""Delivers one partition's batch. The order of the steps here is the product's promise."""
+"""Delivers one partition's records. The order of the steps here is the product's promise.
+
+1. Decode once, filter, and work out each message's identity.
+2. Deduplicate: set aside what the markers show to be settled.
+3. Run each order key's messages in turn. One that must wait for an earlier entry is set aside.
+4. Park those, and the failures that they wait for.
+5. Write retries and dead letters.
+6. Write the markers: to the changelog first, then to the local store.
+7. Update or delete the parked entries, and acknowledge.
+
+Steps 4 to 7 are a commit. It takes whatever has finished, so a slow call keeps only its own key
+waiting. A crash anywhere leaves records unacknowledged, and their next owner repeats the steps.
+"""
 
 import asyncio
 import contextlib
-from collections import defaultdict
-from collections.abc import Awaitable, Callable, Sequence
-from datetime import UTC, datetime
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TypeVar
+from itertools import count
+from operator import attrgetter
 
-from streamapp import metrics
-from streamapp.delivery.breaker import CircuitBreaker
-from streamapp.delivery.crashes import GUILTY, CrashJournal
-from streamapp.delivery.dead_letter import dead_letter
-from streamapp.delivery.decode import Item, read_records, refuse
-from streamapp.delivery.dedup import deduplicate, markers_for
-from streamapp.delivery.handler import HandlerRun
-from streamapp.delivery.limits import CallLimiter
-from streamapp.delivery.ports import Producer, Table, until_confirmed
-from streamapp.delivery.rebalance import RevocationScope, Revoked
+from streamapp.delivery.dedup import Deduplicator, markers_for
+from streamapp.delivery.dispatch import Dispatcher, Source
+from streamapp.delivery.item import Item
+from streamapp.delivery.onward import send_onward
+from streamapp.delivery.parking import Parking, deletion
+from streamapp.delivery.ports import ParkedTable, Table
+from streamapp.delivery.queues import KeyQueues
+from streamapp.delivery.rebalance import Revoked
+from streamapp.delivery.release import Releaser
 from streamapp.delivery.reporting import report
-from streamapp.delivery.retry import retry_record, sort_by_due
-from streamapp.errors import DependencyDown, PermanentError, StreamappError
-from streamapp.records import DeadLetter, Outgoing, Record, Resolution, encode
-from streamapp.redaction import explain
-from streamapp.settings.plans import Plan
-
-_T = TypeVar("_T")
-
-_OUTAGE_PAUSE = 1.0
+from streamapp.delivery.unfinished import Position, Unfinished
+from streamapp.errors import StreamappError
+from streamapp.records import Outgoing, partition_for
 
 
-class Delivery:
-    """Takes one pipeline's records through the numbered steps to a durable outcome."""
+class PartitionDelivery:
+    """Takes one partition's messages, from its input, retry and parked topics, to an outcome.
+
+    `Intake` does step 1 and hands them over. It lasts as long as one assignment.
+    """
 
     def __init__(
-        self, plan: Plan, producer: Producer, breaker: CircuitBreaker, journal: CrashJournal
+        self,
+        dispatcher: Dispatcher,
+        table: Table,
+        parked: ParkedTable | None,
+        acknowledge: Callable[[str, Position], None],
+        *,
+        all_members_park: bool = True,
     ) -> None:
-        self.limiter = CallLimiter(plan, breaker.sleep)
-        self.finished = 0
-        """Deliveries that have reached an outcome."""
-        self._plan = plan
-        self._topics = plan.topics
-        self._schedule = plan.schedule
-        self._producer = producer
-        self._breaker = breaker
-        self._journal = journal
-        self._turns: defaultdict[int, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self.dispatcher = dispatcher
+        self.delivery = delivery = dispatcher.delivery
+        self.table = table
+        self.unfinished = Unfinished()
+        self.committed = 0
+        self.committing_since: float | None = None
+        self.changed = asyncio.Event()
+        """Set, and replaced, after each commit."""
+        # Beside a worker that cannot park, ordering does not begin. Once begun it goes on.
+        if parked and not (all_members_park or parked.store.messages):
+            parked = None
+        self._parked = parked
+        self.parking = parked and Parking(delivery.plan, parked.store, delivery.plan.ordering)
+        self.releaser = self.parking and Releaser(delivery, self.parking, table)
+        self._acknowledge = acknowledge
+        self._dedup = Deduplicator(
+            table, strict=bool(parked) and delivery.plan.ordering == "strict"
+        )
+        self._queues = KeyQueues()
+        self.source = Source(self._settle, None if delivery.plan.parks and parked else self._queues)
+        self._turns = count()
+        self._finished: list[Item] = []
+        self._news = asyncio.Event()
+        dispatcher.scope.on_revoke.append(self._news.set)
+        dispatcher.scope.spawn(self._commit_continually)
 
-    async def deliver(
-        self, records: Sequence[Record], table: Table, scope: RevocationScope
-    ) -> None:
-        """Return once the records may be acknowledged (step 6), or raise `Revoked`."""
-        async with scope.waiting():
-            await self._breaker.back_off()
-        for group in self._journal.groups(records):
-            try:
-                await self._deliver(group, table, scope)
-            except (Revoked, StreamappError):
-                raise
-            except Exception:  # an engine bug: count it as a crash, so that it cannot loop
-                self._journal.blame(group)
-                raise
-            self._journal.clear(group[-1])
+    @property
+    def at_rest(self) -> bool:
+        """No call is running, and nothing waits to be committed."""
+        stale = self.releaser and self.releaser.stale
+        return not (self.source.calls or self._finished or stale) and self.committing_since is None
 
-    async def deliver_retries(
-        self, records: Sequence[Record], table: Table, scope: RevocationScope
-    ) -> None:
-        """Like `deliver`, but a record that is not due yet moves to the end of a retry topic."""
-        due, later = sort_by_due(records, self._schedule)
-        for step, outgoing in later.items():
-            move = partial(
-                self._producer.write, self._topics.retries[step], table.partition, outgoing
-            )
-            async with scope.working():
-                await self._confirmed(move)
-        if due:
-            await self.deliver(due, table, scope)
-
-    async def _deliver(
-        self, records: Sequence[Record], table: Table, scope: RevocationScope
-    ) -> None:
-        # 1. Decode once, filter, and work out each message's identity.
-        async with scope.working(), self._journal.watching(records):
-            items = self._read(records)
-
-        # Steps 2 to 5 are a round, and one is usually enough. Items are left for the next if a
-        # dependency is down, if they repeat an item of this batch, or if the round's time is up.
-        run = HandlerRun(self._plan, self.limiter, self._breaker, scope)
-        while items:
-            async with scope.waiting():
-                await self._breaker.until_resumed()
-            async with scope.working(), self._breaker.round(), self._turns[table.partition]:
-                # 2. Deduplicate: set aside what the table shows to be settled.
-                work = deduplicate(items, table)
-                # 3. Run the handler. A batch that fails as a whole is bisected.
-                async with self._journal.watching(records):
-                    await run.round(work)
-                finished = [item for item in items if item.status]
-                # 4. Write retries and dead letters, before the markers that say they exist.
-                await self._send_onward(finished, table.partition)
-                # 5. Write the markers: to the changelog first, then to the local store.
-                await self._confirmed(partial(table.put, markers_for(finished)))
-                await self._report(finished)
-            if items := [item for item in items if not item.status]:
-                async with scope.waiting():
-                    await self._wait_out(run.outage)
-
-    def _read(self, records: Sequence[Record]) -> list[Item]:
-        if len(records) == 1 and self._journal.deaths(records) >= GUILTY:
-            reason = f"the worker died or hung {GUILTY} times while handling this message"
-            return [refuse(self._plan.pipeline, records[0], PermanentError(reason, kind="crash"))]
-        return read_records(self._plan.pipeline, records)
-
-    async def _send_onward(self, items: Sequence[Item], partition: int) -> None:
-        retries: defaultdict[str, list[Outgoing]] = defaultdict(list)
-        dead: list[DeadLetter] = []
-        resolutions: list[Resolution] = []
+    def accept(self, items: Sequence[Item]) -> None:
+        parking, ordered = self.parking, self.parking and self.parking.ordering != "loose"
         for item in items:
-            if item.status == "retry":
-                topic = self._topics.retries[self._schedule.topic_for(item.wait)]
-                retries[topic].append(retry_record(item))
-            elif item.status == "dead":
-                entry = partial(dead_letter, item, partition, self._producer)
-                dead.append(await self._confirmed(entry))
-            elif item.envelope.repairs and item.status in ("done", "duplicate", "filtered"):
-                resolutions.append(
-                    Resolution(
-                        id=item.envelope.repairs,
-                        at=datetime.now(UTC),
-                        outcome=item.status,
-                        result=item.message.result,
-                    )
-                )
-        for topic, outgoing in retries.items():
-            await self._confirmed(partial(self._producer.write, topic, partition, outgoing))
-        news: list[DeadLetter | Resolution] = [*dead, *resolutions]
-        if entries := [(fact.id.encode(), encode(fact), ()) for fact in news]:
-            await self._confirmed(partial(self._write_dead_letters, entries, len(dead)))
-            self._producer.announce(dead)
+            item.turn = next(self._turns)
+            # Unless order matters, an unreadable message need not wait for the others of its key.
+            key = None if item.error and not ordered else item.key
+            item.queue = key or item.done_key or item.envelope.origin.encode()
+            if parking:
+                parking.admit(item)
+            else:
+                item.message.lane = ""
+                item.status = "skipped" if item.envelope.unblocks else item.status
+        # 2. Deduplicate.
+        self._dedup.sort_out(items)
+        for item in items:
+            if item.status:
+                self._finish(item)
+            elif self._queues.add(item):
+                self._advance(item.queue)
+        self.commit_soon()
 
-    async def _write_dead_letters(self, entries: Sequence[Outgoing], count: int) -> None:
+    def commit_soon(self) -> None:
+        self._news.set()
+
+    def _advance(self, queue: bytes) -> None:
+        """3. Hand the first of a key's messages that needs a call to the dispatcher."""
+        while item := self._queues.head(queue):
+            self._screen(item)
+            if not item.status:
+                return self.dispatcher.add(self.source, item)
+            self._finish(item)
+        return None
+
+    def _screen(self, item: Item) -> None:
+        if item.repeat:
+            item.repeat, item.late = False, True
+            self._dedup.look_up([item])
+        if item.status:
+            return
+        plan = self.delivery.plan
+        if item.restoring:
+            if not plan.steps.restore or item.topic == plan.topics.parked:
+                item.status = "duplicate" if item.redundant else "replayed"
+            return
+        if self.parking:
+            self.parking.screen(item)
+        if item.error and not item.status:
+            item.status = "dead"
+        elif item.home and not item.status:
+            # Repeats whose identity has its keys in another order were sent to another partition.
+            home = partition_for(item.home, plan.settings.kafka.partitions)
+            item.status = None if home == self.table.partition else "moved"
+
+    def _settle(self, items: Sequence[Item]) -> None:
+        for item in items:
+            if item.status:
+                self._finish(item)
+            elif item.strikes:
+                item.turn = next(self._turns)  # so that others are tried during an outage
+        for queue in {item.queue: None for item in items}:
+            self._advance(queue)
+        if not self._queues or self.dispatcher.scope.revoked:
+            self.commit_soon()
+
+    def _finish(self, item: Item) -> None:
+        self._dedup.finish(item)
+        if self.parking:
+            self.parking.finish(item)
+        if not self._finished:
+            self.delivery.breaker.begin_work()
+            self.commit_soon()
+        self._finished.append(item)
+
+    async def _commit_continually(self) -> None:
+        scope, loop = self.dispatcher.scope, asyncio.get_running_loop()
         try:
-            await self._producer.write(self._topics.dead_letters, 0, entries)
-        except DependencyDown:
-            metrics.DEAD_LETTER_FAILURES.labels(self._plan.name).inc(count)
-            raise
+            while not (scope.revoked and self.at_rest):
+                await self._until_worth_committing()
+                self.delivery.journal.tidy()
+                items, self._finished = self._finished, []
+                self.committing_since = loop.time()
+                try:
+                    await self._commit(items)
+                except (Revoked, StreamappError):
+                    raise
+                except Exception:  # an engine bug: count it as a crash, so that it cannot loop
+                    for watch in {item.watch for item in items if item.watch}:
+                        self.delivery.journal.blame(watch)
+                    raise
+                finally:
+                    self.committing_since = None
+                    if items:
+                        self.delivery.breaker.end_work()
+                self.changed.set()
+                self.changed = asyncio.Event()
+        finally:
+            if self._finished:
+                self.delivery.breaker.end_work()
 
-    async def _confirmed(self, write: Callable[[], Awaitable[_T]]) -> _T:
-        """Repeat until Kafka confirms. The handler has run, so the batch cannot be given back."""
-        with contextlib.ExitStack() as hold:
+    async def _until_worth_committing(self) -> None:
+        await self._news.wait()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(self.delivery.timing.linger):
+                while self._finished and self._queues and self.delivery.breaker.allows_calls:
+                    self._news.clear()
+                    await self._news.wait()
+        self._news.clear()
 
-            async def wait(down: DependencyDown) -> None:
-                if not self._breaker.hold:
-                    hold.enter_context(self._breaker.holding(f"kafka: {down.reason}"))
-                await self._breaker.sleep(_OUTAGE_PAUSE)
+    async def _commit(self, items: list[Item]) -> None:
+        parking, rest = self.parking, items
+        if parking and (entries := parking.entries_for(items)):
+            # What ended well is recorded first. Read again after a crash without its marker, it
+            # would be taken for a latecomer and wait behind the entries of its own followers.
+            await self._record([item for item in items if not parking.stops_its_key(item)])
+            # 4. Park before any marker says that a failed message has been dealt with.
+            await self._write_entries(entries)
+            rest = list(filter(parking.stops_its_key, items))
+        await self._record(rest)
+        # 7. Only now may an entry be deleted, or say that a retry or a dead letter exists.
+        if parking and self.releaser:
+            await self._update_entries(items, parking, self.releaser)
+        self.unfinished.remove(items)
+        self.committed += len(items)
+        for topic, position in self.unfinished.moved():
+            self._acknowledge(topic, position)
+            self.delivery.journal.clear(topic, self.table.partition, position.offset)
+        await self._report(items)
 
-            return await until_confirmed(write, wait)
+    async def _record(self, items: Sequence[Item]) -> None:
+        # 5. Retries and dead letters, before the markers that say they exist.
+        await send_onward(self.delivery, items, self.table.partition)
+        # 6. The markers.
+        markers = markers_for(items)
+        if self.parking:
+            markers |= self.parking.markers_for(items)
+        if markers:
+            await self.delivery.confirmed(partial(self.table.put, markers))
+            self._dedup.written(markers)
 
-    async def _report(self, items: Sequence[Item]) -> None:
-        self.finished += len(items)
-        streak, after_success = 0, False
-        for item in items:
-            if item.status == "done":
-                streak, after_success = 0, True
-            elif item.status in ("retry", "dead") and not isinstance(item.error, PermanentError):
-                streak += 1
+    async def _update_entries(
+        self, items: list[Item], parking: Parking, releaser: Releaser
+    ) -> None:
+        stale, releaser.stale = releaser.stale, {}
+        updates = parking.updates_for(items) + list(map(deletion, stale))
+        changed = parking.keys_changed_by(items, updates)
+        await self._write_entries(updates)
+        parking.committed(items)
+        releaser.committed(items, changed)
+        if releaser.stale:
+            self.commit_soon()
+
+    async def _write_entries(self, records: Sequence[Outgoing]) -> None:
+        if self._parked and records:
+            await self.delivery.confirmed(partial(self._parked.append, records))
+
+    async def _report(self, items: list[Item]) -> None:
+        items = [
+            item for item in items if item.status not in ("skipped", "moved") and not item.unchanged
+        ]
         if items:
-            await report(self._plan.pipeline, items)
-        self._breaker.count(streak, after_success=after_success)
-
-    async def _wait_out(self, outage: Exception | None) -> None:
-        if outage and self._breaker.allows_calls:
-            # Every check passes, so there is no recovery to wait for: try again after a pause.
-            with self._breaker.holding(explain(outage)):
-                await self._breaker.sleep(_OUTAGE_PAUSE)
-        await self._breaker.until_healthy()
+            items.sort(key=attrgetter("late", "turn"))
+            self.delivery.finished += len(items)
+            await report(self.delivery.plan.pipeline, items)
+            self.delivery.breaker.count(items)

@@ -10,7 +10,8 @@ import contextlib
 import mmap
 import os
 import zlib
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import Sequence
+from itertools import groupby
 from pathlib import Path
 
 import msgspec
@@ -22,7 +23,7 @@ GUILTY = 4
 _MOST_REMEMBERED = 200
 
 
-class _Span(msgspec.Struct, array_like=True):
+class _Span(msgspec.Struct, array_like=True, omit_defaults=True, eq=False):
     topic: str
     partition: int
     first: int
@@ -30,6 +31,16 @@ class _Span(msgspec.Struct, array_like=True):
     deaths: int
     newest: int
     """The records' latest timestamp: a recreated topic has later ones at the same offsets."""
+    only: frozenset[int] | None = None
+    """The offsets, where the records were not consecutive ones."""
+
+    def has(self, record: Record) -> bool:
+        return (
+            (self.topic, self.partition) == (record.topic, record.partition)
+            and self.first <= record.offset <= self.last
+            and record.timestamp <= self.newest
+            and (self.only is None or record.offset in self.only)
+        )
 
 
 class _Journal(msgspec.Struct):
@@ -39,6 +50,30 @@ class _Journal(msgspec.Struct):
     """The checksum of the body that the bridge was finding a key for, at each such death."""
 
 
+class Watch:
+    """Keeps some records in the journal while the pipeline's code works on any of them."""
+
+    def __init__(self, journal: "CrashJournal", span: _Span) -> None:
+        self.suspect = span.deaths > SUSPECT
+        """Its one record has been present at earlier deaths, and must run alone."""
+        self.guilty = span.deaths > GUILTY
+        self.users = 0
+        self.span = span
+        self._journal = journal
+
+    async def __aenter__(self) -> None:
+        if self.suspect:
+            await self._journal.alone.acquire()
+        self.users += 1
+        self._journal.note(self)
+
+    async def __aexit__(self, *raised: object) -> None:
+        self.users -= 1
+        if self.suspect:
+            self._journal.tidy()
+            self._journal.alone.release()
+
+
 class CrashJournal:
     """Remembers, across a restart, which records the pipeline's code was working on."""
 
@@ -46,9 +81,9 @@ class CrashJournal:
         """Until `open` it remembers nothing."""
         self._file: int | None = None
         self._past: list[_Span] = []
-        self._running: list[_Span] = []
+        self._running: dict[Watch, _Span] = {}
         self._size = 0
-        self._alone = asyncio.Lock()
+        self.alone = asyncio.Lock()
         self._keyed: list[int] = []
         self._keying = memoryview(bytearray(8)).cast("Q")
 
@@ -79,68 +114,71 @@ class CrashJournal:
     def end_keying(self) -> None:
         self._keying[0] = 0
 
-    def deaths(self, records: Sequence[Record]) -> int:
-        """The most deaths that any of these records was present at."""
-        first, last = records[0], records[-1]
-        return max(
-            (
-                span.deaths
-                for span in self._past
-                if (span.topic, span.partition) == (first.topic, first.partition)
-                and span.first <= last.offset
-                and first.offset <= span.last
-                and first.timestamp <= span.newest
-            ),
-            default=0,
-        )
+    def deaths(self, record: Record) -> int:
+        """The deaths that this record was present at."""
+        return max((span.deaths for span in self._past if span.has(record)), default=0)
 
     def groups(self, records: Sequence[Record]) -> list[Sequence[Record]]:
         """The records in order, with each suspect in a group of its own."""
-        if self.deaths(records) < SUSPECT:
+        if not self._concerns(records):
             return [records]
-        suspects = [n for n, record in enumerate(records) if self.deaths([record]) >= SUSPECT]
-        if not suspects:
-            return [records]
-        start, stop = suspects[0], suspects[-1] + 1
-        groups = [records[:start], *([record] for record in records[start:stop]), records[stop:]]
-        return [group for group in groups if group]
+        groups: list[Sequence[Record]] = []
+        for suspect, run in groupby(records, lambda record: self.deaths(record) >= SUSPECT):
+            members = list(run)
+            groups += [[record] for record in members] if suspect else [members]
+        return groups
 
-    def clear(self, last: Record) -> None:
-        """Everything up to this record is dealt with."""
+    def watch(self, records: Sequence[Record], *, scattered: bool = False) -> Watch:
+        offsets = [record.offset for record in records]
+        deaths = max(map(self.deaths, records)) if self._concerns(records) else 0
+        span = _Span(
+            records[0].topic,
+            records[0].partition,
+            min(offsets),
+            max(offsets),
+            deaths + 1,
+            max([record.timestamp for record in records]),
+            frozenset(offsets) if scattered else None,
+        )
+        return Watch(self, span)
+
+    def note(self, watch: Watch) -> None:
+        if watch not in self._running:
+            self._running[watch] = watch.span
+            self._save()
+
+    def tidy(self) -> None:
+        """Drop the records that no call is working on. Doing so after each call would be slow."""
+        if idle := [watch for watch in self._running if not watch.users]:
+            for watch in idle:
+                del self._running[watch]
+            self._save()
+
+    def clear(self, topic: str, partition: int, position: int) -> None:
+        """Everything before this offset is dealt with."""
         self._past = [
             span
             for span in self._past
-            if (span.topic, span.partition) != (last.topic, last.partition)
-            or span.last > last.offset
+            if (span.topic, span.partition) != (topic, partition)
+            or span.last >= position
             or span.deaths >= GUILTY  # kept, in case the offset is read again
         ]
 
-    def blame(self, records: Sequence[Record]) -> None:
+    def blame(self, watch: Watch) -> None:
         """Count a death now, for an exit that is orderly."""
-        self._past.append(self._span(records))
+        self._past.append(watch.span)
         self._save()
 
-    @contextlib.asynccontextmanager
-    async def watching(self, records: Sequence[Record]) -> AsyncIterator[None]:
-        span = self._span(records)
-        async with self._alone if span.deaths > SUSPECT else contextlib.nullcontext():
-            self._running.append(span)
-            try:
-                self._save()
-                yield
-            finally:
-                self._running.remove(span)
-                self._save()
-
-    def _span(self, records: Sequence[Record]) -> _Span:
-        first, deaths = records[0], self.deaths(records) + 1
-        newest = max([record.timestamp for record in records])
-        return _Span(first.topic, first.partition, first.offset, records[-1].offset, deaths, newest)
+    def _concerns(self, records: Sequence[Record]) -> bool:
+        where = records[0].topic, records[0].partition
+        return any((span.topic, span.partition) == where for span in self._past)
 
     def _save(self) -> None:
         # No fsync: it has to outlive the process, not the machine. Padding saves a truncation.
         if self._file is not None:
-            data = msgspec.json.encode(_Journal(VERSION, self._past + self._running, self._keyed))
+            data = msgspec.json.encode(
+                _Journal(VERSION, [*self._past, *self._running.values()], self._keyed)
+            )
             self._size = max(self._size, len(data))
             with contextlib.suppress(OSError):  # a full disk is the table's to report
                 os.pwrite(self._file, data.ljust(self._size), 0)

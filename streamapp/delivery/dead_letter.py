@@ -3,7 +3,7 @@
 import base64
 
 from streamapp import records
-from streamapp.delivery.decode import Item
+from streamapp.delivery.item import Item
 from streamapp.delivery.ports import Producer
 from streamapp.errors import PermanentError
 from streamapp.records import DeadLetter
@@ -21,7 +21,7 @@ async def dead_letter(item: Item, partition: int, producer: Producer) -> DeadLet
     envelope, message = item.envelope, item.message
     key, history = item.short_key, item.history()
     entry = DeadLetter(
-        id=records.dead_letter_id(message.pipeline, envelope.origin, envelope.redrive),
+        id=item.id,
         pipeline=message.pipeline,
         kind=kind_of(item),
         error=item.error_text,
@@ -42,6 +42,7 @@ async def dead_letter(item: Item, partition: int, producer: Producer) -> DeadLet
         redrive=envelope.redrive,
         repairs=envelope.repairs,
         force=envelope.force,
+        blocks=item.blocks,
         attempts=history,
         partition=partition,
         key_base64=None if key is None else base64.b64encode(key).decode(),

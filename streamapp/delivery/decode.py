@@ -1,81 +1,66 @@
 """Turns records into messages: decode once, filter, and work out each identity."""
 
-from collections.abc import Iterable, Sequence
-from datetime import UTC, datetime
+import asyncio
+import time
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NoReturn
 
 import msgspec
 
-from streamapp import clock, records
+from streamapp import content, records
+from streamapp.delivery.item import OVERHEAD, Item
 from streamapp.errors import PermanentError
-from streamapp.message import Message, Status
+from streamapp.message import Message
 from streamapp.pipeline import Pipeline
-from streamapp.records import MAX_BODY, Envelope, Failure, Record
+from streamapp.records import MAX_BODY, MAX_PART_HEADERS, MAX_PARTS, Envelope, Record
 from streamapp.redaction import explain
 
+TURN = 0.02
+"""How long decoding may keep the event loop from heartbeats and probes."""
+_LONGEST_READ = 0.5
+_CHUNK = 200
 
-class Item(msgspec.Struct):
-    """A message, with what the engine knows about it."""
 
-    message: Message
-    envelope: Envelope
-    key: bytes | None
-    """The record's key: items that share one are handled in order."""
-    done_key: bytes = b""
-    """The table key of its done marker. Empty if it is filtered or cannot be read."""
-    status: Status | None = None
-    """Its outcome. None while it is unfinished."""
-    error: Exception | None = None
-    marker: bytes | None = None
-    """The done marker to write for it."""
-    redundant: bool = False
-    """It is a redrive of a message that turns out to be done, and so ends as a duplicate."""
-    key_fault: BaseException | None = None
-    """What ``order_key`` raised. That is poison, unless the message is filtered."""
-    wait: float = 0.0
-    """For a retry: how long from now."""
+class Reader:
+    """Decodes one pipeline's records on the event loop, without starving anything else on it."""
 
-    @property
-    def short_key(self) -> bytes | None:
-        return self.key and records.short_key(self.key)
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline = pipeline
+        self._turn = asyncio.Lock()
 
-    @property
-    def error_text(self) -> str:
-        assert self.error
-        return explain(self.error)[: records.MAX_ERROR]
+    async def read(self, batch: Sequence[Record], room: int) -> tuple[list[Item], int]:
+        """The items of the first records, and how many records that is.
 
-    def history(self) -> list[Failure]:
-        """Its failures, this one included: the first and the latest, so that the size is capped."""
-        now = datetime.fromtimestamp(clock.now(), UTC)
-        history = [*self.envelope.history, Failure(self.envelope.attempt, now, self.error_text)]
-        del history[1 : max(len(history) - records.MAX_HISTORY + 1, 1)]
-        return history
-
-    def label(self, pipeline: Pipeline) -> str:
-        """How logs name it."""
-        return f"{pipeline.noun} {(self.message.identity or (self.message.origin,))[0][:100]}"
+        It stops early once the items weigh ``room`` bytes, or if decoding is slow.
+        """
+        items: list[Item] = []
+        count, until = 0, time.monotonic() + _LONGEST_READ
+        # One partition at a time, so that the loop's delay does not grow with their number.
+        async with self._turn:
+            work = _read_while(self._pipeline, batch, items, room, until)
+            pause = time.monotonic() + TURN
+            for count in work:  # noqa: B007
+                if time.monotonic() > pause:
+                    await asyncio.sleep(0)
+                    pause = time.monotonic() + TURN
+        return items, count
 
 
 def read_records(pipeline: Pipeline, batch: Iterable[Record]) -> list[Item]:
     """An item for each message in the records. An unreadable one has its error set."""
-    items: list[Item] = []
-    for record in batch:
-        body, envelope = record.value or b"", None
-        try:
-            envelope = _envelope(record)
-            parts = _parts(pipeline, envelope, body)
-        except BaseException as error:
-            items.append(_unreadable(pipeline, envelope, record, error))
-        else:
-            key, fault = record.key, None
-            # The bridge keys a record by its origin when the order key cannot be read.
-            if pipeline.order_key and key in (None, envelope.origin.encode()):
-                key, fault = _find_key(pipeline, envelope, body)
-                key = record.key or key
-            for part in parts:
-                items.append(Item(message_of(pipeline, *part), part[0], key, key_fault=fault))
-    _read(pipeline, items)
+    items = [item for record in batch for item in _split(pipeline, record)]
+    for _ in _read(pipeline, items):
+        pass
     return items
+
+
+def read_message(
+    pipeline: Pipeline, envelope: Envelope, body: bytes, key: bytes | None = None
+) -> Item:
+    item = Item(message_of(pipeline, envelope, body), envelope, key)
+    for _ in _read(pipeline, [item]):
+        pass
+    return item
 
 
 def refuse(pipeline: Pipeline, record: Record, error: PermanentError) -> Item:
@@ -87,28 +72,76 @@ def refuse(pipeline: Pipeline, record: Record, error: PermanentError) -> Item:
     return _unreadable(pipeline, envelope, record, error)
 
 
-def read_message(
-    pipeline: Pipeline, envelope: Envelope, body: bytes, key: bytes | None = None
-) -> Item:
-    item = Item(message_of(pipeline, envelope, body), envelope, key)
-    _read(pipeline, [item])
-    return item
+def _read_while(
+    pipeline: Pipeline, batch: Sequence[Record], items: list[Item], room: int, until: float
+) -> Iterator[int]:
+    """Add to ``items``, yielding the records taken so far wherever it is safe to pause."""
+    count = 0
+    while count < len(batch) and (not count or (room > 0 and time.monotonic() < until)):
+        chunk: list[Item] = []
+        # A body that declares an encoding may inflate, which shows only once it is read.
+        while count < len(batch) and len(chunk) < _CHUNK and (room > 0 or not chunk):
+            parts = _split(pipeline, batch[count])
+            chunk += parts
+            count += 1
+            room -= parts[0].weight if len(parts) == 1 else sum(part.weight for part in parts)
+            yield count
+            if content.is_compressed(parts[0].message.body):
+                break
+        for _ in _read(pipeline, chunk):
+            yield count
+        inflated = len(chunk[-1].message._text or "")
+        chunk[-1].weight += inflated
+        room -= inflated
+        items += chunk
 
 
-def _read(pipeline: Pipeline, items: Sequence[Item]) -> None:
+def _split(pipeline: Pipeline, record: Record) -> list[Item]:
+    body, envelope = record.value or b"", None
+    headers = sum([len(value or b"") for _, value in record.headers])
+    try:
+        envelope = _envelope(record)
+        if envelope.unblocks == "discard":
+            message = message_of(pipeline, envelope, b"")
+            return [Item(message, envelope, None, record.topic, record.offset, status="skipped")]
+        parts = _parts(pipeline, envelope, body, headers)
+    except BaseException as error:
+        return [_unreadable(pipeline, envelope, record, error)]
+    key, fault = record.key, None
+    # The bridge keys a record by its origin when the order key cannot be read.
+    if pipeline.order_key and (key is None or key == envelope.origin.encode()):
+        found, fault = _find_key(pipeline, envelope, body)
+        key = key or found
+    return [
+        Item(
+            message_of(pipeline, own, part),
+            own,
+            key,
+            record.topic,
+            record.offset,
+            OVERHEAD + headers + len(part),
+            number,
+            key_fault=fault,
+        )
+        for number, (own, part) in enumerate(parts)
+    ]
+
+
+def _read(pipeline: Pipeline, items: Sequence[Item]) -> Iterator[None]:
     # Step by step, not item by item: code that stays in the CPU's caches runs a fifth faster.
-    for step in (_decode, _identify):
+    for step in (_decode, _identify) if pipeline.decode else (_identify,):
         for item in items:
-            if item.error is None:
+            if item.error is None and item.status is None:
                 try:
                     step(pipeline, item)
                 except BaseException as error:
                     item.message.identity, item.error = (), _poison(error)
+                yield
 
 
 def _decode(pipeline: Pipeline, item: Item) -> None:
-    if pipeline.decode:
-        item.message.value = pipeline.decode(item.message)
+    assert pipeline.decode
+    item.message.value = pipeline.decode(item.message)
 
 
 def _identify(pipeline: Pipeline, item: Item) -> None:
@@ -118,9 +151,19 @@ def _identify(pipeline: Pipeline, item: Item) -> None:
         return
     if item.key_fault:
         raise item.key_fault
-    message.identity = _identity(pipeline, message)
+    message.identity, canonical = _identity(pipeline, message)
     fingerprint = pipeline.fingerprint(message) if pipeline.fingerprint else b""
-    item.done_key = records.done_key(message.identity, message.origin, fingerprint)
+    if pipeline.lane:
+        message.lane = lane_name(pipeline.lane(message))
+    item.done_key = records.done_key(canonical, message.origin, fingerprint)
+    if canonical != message.identity:
+        item.former_key = records.done_key(message.identity, message.origin, fingerprint)
+        if item.key == _identity_key(message.identity):
+            item.home = _identity_key(canonical)
+
+
+def lane_name(value: object) -> str:
+    return records.short_key(records.as_text(_as_part(value)).encode()).decode()
 
 
 def message_of(
@@ -172,13 +215,16 @@ def _find_key(
             message = read_message(pipeline, envelope, body).message
             key = pipeline.order_key and pipeline.order_key(message)
         if not key and message and message.identity:
-            key = records.encode(message.identity)
+            key = _identity_key(message.identity)
         key = key or envelope.origin
-        return records.short_key(
-            key if isinstance(key, bytes) else records.as_text(key).encode()
-        ), None
+        key = key if isinstance(key, bytes) else records.as_text(key).encode()
+        return records.short_key(key), None
     except BaseException as fault:
         return records.short_key(envelope.origin.encode()), fault
+
+
+def _identity_key(identity: tuple[str, ...]) -> bytes:
+    return records.short_key(records.encode(identity))
 
 
 def _unreadable(
@@ -186,7 +232,10 @@ def _unreadable(
 ) -> Item:
     envelope = envelope or records.foreign_envelope(record)
     message = message_of(pipeline, envelope, record.value or b"")
-    return Item(message, envelope, record.key, error=_poison(error))
+    weight = OVERHEAD + len(message.body) + len(records.encode(envelope))
+    return Item(
+        message, envelope, record.key, record.topic, record.offset, weight, error=_poison(error)
+    )
 
 
 def _envelope(record: Record) -> Envelope:
@@ -196,7 +245,9 @@ def _envelope(record: Record) -> Envelope:
         raise PermanentError(f"the streamapp header is unusable: {error}", kind="poison") from None
 
 
-def _parts(pipeline: Pipeline, envelope: Envelope, body: bytes) -> list[tuple[Envelope, bytes]]:
+def _parts(
+    pipeline: Pipeline, envelope: Envelope, body: bytes, headers: int
+) -> list[tuple[Envelope, bytes]]:
     if envelope.overflow or len(body) > MAX_BODY:
         size = envelope.overflow.size if envelope.overflow else len(body)
         raise PermanentError(
@@ -205,19 +256,35 @@ def _parts(pipeline: Pipeline, envelope: Envelope, body: bytes) -> list[tuple[En
     bodies = pipeline.split(body) if pipeline.split else ()
     if len(bodies) < 2:
         return [(envelope, body)]
+    most = min(MAX_PARTS, MAX_PART_HEADERS // max(headers, 1))
+    if len(bodies) > most:
+        why = f" with {headers:,} bytes of headers" if most < MAX_PARTS else ""
+        reason = f"the body has {len(bodies):,} parts, and the limit{why} is {most:,}"
+        raise PermanentError(reason, kind="oversized")
+    if not all(isinstance(part, bytes) for part in bodies):
+        raise TypeError("split must return a list of bytes")
     return [
         (msgspec.structs.replace(envelope, origin=f"{envelope.origin}#{number}"), part)
         for number, part in enumerate(bodies, 1)
     ]
 
 
-def _identity(pipeline: Pipeline, message: Message) -> tuple[str, ...]:
-    if pipeline.identity is None:
-        return ()
-    found = pipeline.identity(message)
+def _identity(pipeline: Pipeline, message: Message) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Its parts as text: as they came, and with the keys of any JSON object in order."""
+    found = pipeline.identity(message) if pipeline.identity else ()
     parts = found if isinstance(found, tuple | list) else (found,)
     texts = tuple([part if type(part) is str else _as_part(part) for part in parts])
-    return texts if all(map(str.strip, texts)) else ()
+    if not all(map(str.strip, texts)):
+        return (), ()
+    if "{" not in "".join(texts):
+        return texts, texts
+    return texts, tuple([_as_part(_with_sorted_keys(part)) for part in parts])
+
+
+def _with_sorted_keys(value: object) -> object:
+    if type(value) is dict:
+        return {key: _with_sorted_keys(value[key]) for key in sorted(value, key=str)}
+    return list(map(_with_sorted_keys, value)) if type(value) is list else value
 
 
 def _as_part(value: object) -> str:

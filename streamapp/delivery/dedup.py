@@ -1,87 +1,122 @@
 """Deduplication: reads the markers to see which messages need a call, and makes new markers."""
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeVar
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
 
-from streamapp.delivery.decode import Item
-from streamapp.delivery.ports import Table
-from streamapp.records import VERSION, Progress, encode, progress_key, read_done, read_progress
+from streamapp.delivery.item import Item
+from streamapp.delivery.ports import Markers
+from streamapp.records import (
+    VERSION,
+    Progress,
+    encode,
+    freed_key,
+    progress_key,
+    read_done,
+    read_progress,
+)
 
 _Marker = TypeVar("_Marker")
 
 
-class Work(NamedTuple):
-    """The items of a round that need a call."""
+def deduplicate(items: Sequence[Item], table: Markers, *, strict: bool = False) -> None:
+    """Give a status to the items that the markers settle, and mark those that are done before."""
+    items = [item for item in items if not item.status]
+    for item in items:
+        if item.former_key and table.get([item.former_key])[0]:
+            item.done_key, item.home = item.former_key, b""
+    dones = table.get([item.done_key for item in items])
+    progresses = table.get([progress_key(item.envelope.origin) for item in items])
+    for item, done, progress in zip(items, dones, progresses, strict=True):
+        if done or progress:
+            _apply(item, done, progress)
+    if strict:
+        # A person can act on a dead letter before its marker is written, if a crash came between.
+        keys = [freed_key(item.envelope.origin, item.envelope.redrive) for item in items]
+        for item, freed in zip(items, table.get(keys), strict=True):
+            if freed and not item.restoring:
+                item.status, item.owed = "replayed", None
 
-    fresh: list[Item]
-    """For the handler."""
-    done_before: list[Item]
-    """For the restore step, each with its ``result``: these records are being read again."""
 
-
-def deduplicate(items: Sequence[Item], table: Table) -> Work:
-    """Give a status to the items that need no call, and return those that do.
-
-    An item with the identity of an earlier one in the batch gets neither. It waits for the next
-    round, when the table will show whether the earlier one succeeded.
-    """
-    work = Work([], [])
-    taken: set[bytes] = set()
-    origins = [progress_key(item.envelope.origin) for item in items]
-    done_markers = table.get([item.done_key for item in items])
-    for item, origin, done_marker, progress_marker in zip(
-        items, origins, done_markers, table.get(origins), strict=True
-    ):
-        envelope = item.envelope
-        if item.status or origin in taken or item.done_key in taken:
-            continue
-        done = _read(read_done, done_marker) if done_marker else None
-        progress = _read(read_progress, progress_marker) if progress_marker else None
-        if done and done.origin == envelope.origin:
-            if envelope.redrive < done.redrive:
-                item.status = "replayed"  # a later redrive did the work, perhaps with another body
-                continue
-            item.message.result, item.redundant = done.result, envelope.redrive > done.redrive
-            item.message.duplicate = done.duplicate
-            work.done_before.append(item)
-        elif progress and (envelope.redrive, envelope.attempt) < (
-            progress.redrive,
-            progress.attempt,
-        ):
-            item.status = "replayed"  # it waits for a retry, or is a dead letter already
-        elif item.error:
-            item.status = "dead"
-        elif done:
-            # Written again, so that the marker outlives this record too.
-            item.status, item.marker, item.message.result = "duplicate", done_marker, done.result
-            continue
+def _apply(item: Item, done_marker: bytes | None, progress_marker: bytes | None) -> None:
+    envelope, message = item.envelope, item.message
+    done, owed = _read(read_done, done_marker), _read(read_progress, progress_marker)
+    if done and done.origin == envelope.origin:
+        if envelope.redrive < done.redrive:
+            item.status = "replayed"  # a later redrive did the work, perhaps with another body
         else:
-            work.fresh.append(item)
-        if item.status != "replayed":
-            taken.add(origin)
-            taken.add(item.done_key or origin)
-    return work
+            item.restoring, item.redundant = True, envelope.redrive > done.redrive
+            message.result, message.duplicate = done.result, done.duplicate
+    elif owed and (envelope.redrive, envelope.attempt) < (owed.redrive, owed.attempt):
+        item.status, item.owed = "replayed", owed  # it waits for a retry, or is a dead letter
+    elif done and not item.error:
+        # Written again, so that the marker outlives this record too.
+        item.status, item.marker, message.result = "duplicate", done_marker, done.result
 
 
-def markers_for(finished: Sequence[Item]) -> dict[bytes, bytes]:
-    """A done marker for each item that is done, and a progress marker for each that failed."""
-    markers = {}
-    for item in finished:
-        envelope = item.envelope
-        if item.marker:
-            markers[item.done_key] = item.marker
-        elif item.status == "retry":
-            owed = Progress(VERSION, envelope.redrive, envelope.attempt + 1)
-            markers[progress_key(envelope.origin)] = encode(owed)
-        elif item.status == "dead":
-            owed = Progress(VERSION, envelope.redrive + 1, 1)
-            markers[progress_key(envelope.origin)] = encode(owed)
-    return markers
+class Deduplicator:
+    """Deduplicates one partition's items against the table, and against each other."""
+
+    def __init__(self, table: Markers, *, strict: bool) -> None:
+        self._table = table
+        self._strict = strict
+        self._unwritten: dict[bytes, bytes] = {}
+        """The markers of items that have finished, until the table has them."""
+        self._unfinished: dict[bytes | str, Item] = {}
+        """The latest item for each identity and origin."""
+
+    def sort_out(self, items: Sequence[Item]) -> None:
+        """A repeat of an unfinished item goes into that item's queue, to be looked up later."""
+        unfinished = self._unfinished
+        for item in items:
+            if not item.status:
+                origin = item.envelope.origin
+                if earlier := unfinished.get(origin) or unfinished.get(item.done_key):
+                    item.repeat, item.queue = True, earlier.queue
+                unfinished[origin] = unfinished[item.done_key or origin] = item
+                item.claimed = item.done_key or origin
+        self.look_up([item for item in items if not item.repeat])
+
+    def look_up(self, items: Sequence[Item]) -> None:
+        deduplicate(items, self, strict=self._strict)
+
+    def finish(self, item: Item) -> None:
+        for name in (item.envelope.origin, item.claimed):
+            if self._unfinished.get(name) is item:
+                del self._unfinished[name]
+        if marker := marker_of(item):
+            self._unwritten[marker[0]] = marker[1]
+
+    def written(self, markers: dict[bytes, bytes]) -> None:
+        for key, value in markers.items():
+            if self._unwritten.get(key) == value:
+                del self._unwritten[key]
+
+    def get(self, keys: list[bytes]) -> list[bytes | None]:
+        stored = self._table.get(keys)
+        return list(map(self._unwritten.get, keys, stored)) if self._unwritten else stored
 
 
-def _read(decode: Callable[[bytes], _Marker], marker: bytes) -> _Marker | None:
+def marker_of(item: Item) -> tuple[bytes, bytes] | None:
+    """A done marker for an item that is done, and a progress marker for one that has failed."""
+    if item.marker:
+        return item.done_key, item.marker
+    envelope = item.envelope
+    if item.status == "retry":
+        owed = Progress(VERSION, envelope.redrive, envelope.attempt + 1)
+    elif item.status == "dead":
+        owed = Progress(VERSION, envelope.redrive + 1, 1)
+    else:
+        return None
+    return progress_key(envelope.origin), encode(owed)
+
+
+def markers_for(items: Iterable[Item]) -> dict[bytes, bytes]:
+    return dict(filter(None, map(marker_of, items)))
+
+
+def _read(decode: Callable[[bytes], _Marker], marker: bytes | None) -> _Marker | None:
     """Junk on the changelog counts as no marker, which leaves the effect's own guard to decide."""
     try:
-        return decode(marker)
+        return decode(marker) if marker else None
     except ValueError:
         return None

@@ -1,193 +1,141 @@
-"""Runs the handler over a batch, so that a failure costs only the messages that caused it."""
+"""Makes one call of the handler or the restore step, and decides what each result means."""
 
-import asyncio
-import math
-import time
-from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from streamapp import metrics
 from streamapp.delivery.bisect import Bisector
 from streamapp.delivery.breaker import CircuitBreaker
-from streamapp.delivery.decode import Item
-from streamapp.delivery.dedup import Work
+from streamapp.delivery.item import Item
+from streamapp.delivery.lanes import Lanes
 from streamapp.delivery.limits import CallLimiter, HandlerTimeout
-from streamapp.delivery.rebalance import RevocationScope, Revoked
-from streamapp.errors import (
-    DependencyDown,
-    PermanentError,
-    TransientError,
-    Unavailable,
-    as_exception,
-)
-from streamapp.message import DUPLICATE, Message
+from streamapp.errors import DependencyDown, PermanentError, Unavailable, as_exception, retry_after
+from streamapp.message import DUPLICATE
 from streamapp.records import MAX_RESULT, VERSION, Done, as_text, encode
 from streamapp.settings.plans import Plan
 
-ROUND_SECONDS = 2.0
-"""A slow batch records its progress this often, and lets the partition's retries take a turn."""
 STRIKES = 3
-"""After this many outages while every check passed, the batch is suspected of causing them."""
-
-_Step = Callable[[Sequence[Message]], Awaitable[Sequence[Any]]]
+"""After this many outages a message is suspected of causing them: it runs alone, and can fail."""
 
 
-class HandlerRun:
-    """One batch's calls, over as many rounds as it takes.
+@dataclass(slots=True)
+class Call:
+    items: list[Item]
+    lane: str
+    bisector: Bisector
+    probe: bool = False
+    """It finds out whether a held lane is back."""
+    began: float = 0.0
+    rests: bool = False
+    """Its unfinished items should wait a while before they are called again."""
 
-    Each item that is called gets a status, unless an outage leaves it for a later round.
-    """
+
+class HandlerRunner:
+    """Gives each item of a call a status, unless an outage or a bisection leaves it for later."""
 
     def __init__(
-        self, plan: Plan, limiter: CallLimiter, breaker: CircuitBreaker, scope: RevocationScope
+        self, plan: Plan, breaker: CircuitBreaker, limiter: CallLimiter, lanes: Lanes
     ) -> None:
-        self.outage: Exception | None = None
-        """What cut the last round short."""
         self._plan = plan
-        self._schedule = plan.schedule
-        self._limiter = limiter
+        self._steps = plan.steps
         self._breaker = breaker
-        self._scope = scope
-        self._strikes = 0
-        options = plan.options
-        # Under a rate limit a batch is at most one second's worth.
-        self._bisector = Bisector(
-            max(int(min(options.batch_size, options.rate_limit or math.inf)), 1)
-        )
-        self._round_ends: float | None = None
+        self._limiter = limiter
+        self._lanes = lanes
 
-    async def round(self, work: Work) -> None:
-        self.outage = self._round_ends = None
-        await self._in_batches(self._restore, work.done_before)
-        if self._plan.steps.batch_handler or self._singly:
-            await self._in_batches(self._handle, work.fresh)
-        else:
-            await self._by_key(work.fresh)
-        if self.outage and not (self._singly or isinstance(self.outage, Unavailable)):
-            progressed = any(item.status for items in work for item in items)
-            self._strikes = 1 if progressed else self._strikes + 1
-
-    @property
-    def _singly(self) -> bool:
-        return self._strikes >= STRIKES
-
-    @property
-    def _blames_the_message(self) -> bool:
-        return self._singly and not isinstance(self.outage, Unavailable)
-
-    async def _in_batches(self, step: _Step, items: list[Item]) -> None:
-        start = 0
-        while start < len(items) and not self._round_is_over():
-            part = items[start : start + (1 if self._singly else self._bisector.size)]
-            if not await self._attempt(step, part):
-                return
-            start += len(part) if part[0].status else 0
-
-    async def _by_key(self, items: list[Item]) -> None:
-        queues: defaultdict[bytes, list[Item]] = defaultdict(list)
-        for item in items:
-            queues[item.key or item.done_key].append(item)
-
-        async def drain(shared: Iterator[list[Item]]) -> None:
-            for queue in shared:
-                for item in queue:
-                    if self._round_is_over() or not await self._attempt(self._handle, [item]):
-                        return
-
-        shared = iter(queues.values())
-        async with asyncio.TaskGroup() as group:
-            for _ in range(min(self._plan.options.concurrency, len(queues))):
-                group.create_task(drain(shared))
-
-    def _round_is_over(self) -> bool:
-        return self._round_ends is not None and time.monotonic() > self._round_ends
-
-    async def _attempt(self, step: _Step, items: list[Item]) -> bool:
-        """Make one call, and return whether the round may go on."""
-        try:
-            await self._limiter.admit(len(items), self._scope)
-        except Revoked:
-            return False
-        if self.outage or not self._breaker.allows_calls:
-            self._limiter.forgo()
-            return False
-        self._round_ends = self._round_ends or time.monotonic() + ROUND_SECONDS
-        answer = await self._limiter.call(lambda: step([item.message for item in items]))
-        results = [answer] if isinstance(answer, Exception) else answer
-        errors = [result for result in results if isinstance(result, Exception)]
-        held = bool(errors) and await self._breaker.is_outage(errors)
-        if held:
-            self.outage = next((e for e in errors if isinstance(e, DependencyDown)), errors[0])
-        elif isinstance(answer, Exception):
-            self._bisector.failed(len(items), costly=isinstance(answer, HandlerTimeout))
-        else:
-            self._bisector.passed(len(items))
-        if len(results) == len(items):
-            spend = not held or self._blames_the_message
-            self._settle(items, results, step, spend=spend)
-        return not held
-
-    def _settle(self, items: list[Item], results: Sequence[Any], step: _Step, spend: bool) -> None:
-        restoring = step == self._restore
+    async def run(self, call: Call) -> None:
+        items = call.items
+        step = self._restore if items[0].restoring else self._handle
+        answer = await self._limiter.call(lambda: step(items))
+        whole = isinstance(answer, Exception)
+        results = [answer] * len(items) if isinstance(answer, Exception) else answer
+        failed = []
         for item, result in zip(items, results, strict=True):
-            envelope = item.envelope
-            if isinstance(result, Exception):
-                if spend:
-                    self._fail(item, result)
-            elif restoring:
-                item.status = "duplicate" if item.redundant else "replayed"
-            elif result is DUPLICATE:
-                # The guard may have found this message's own effect, from a call whose reply was
-                # lost. So the marker names it, and a replay restores it like any other.
-                marker = Done(VERSION, envelope.origin, envelope.redrive, None, duplicate=True)
-                item.status, item.marker = "duplicate", encode(marker)
+            if isinstance(result, BaseException):  # as from `gather(return_exceptions=True)`
+                failed.append((item, as_exception(result)))
             else:
-                kept = as_text(result)[:MAX_RESULT] if isinstance(result, str | int) else None
-                item.status, item.message.result = "done", kept
-                item.marker = encode(Done(VERSION, envelope.origin, envelope.redrive, kept))
+                _succeed(item, result)
+        if len(failed) < len(items):
+            self._note_answer(call)
+        down = bool(failed) and await self._breaker.finds_an_outage()
+        blamed = [pair for pair in failed if not self._is_excused(call, *pair, down=down)]
+        if not whole:
+            call.bisector.passed(len(items))
+        elif blamed:
+            call.bisector.failed(len(items), costly=isinstance(answer, HandlerTimeout))
+        if not whole or len(items) == 1:
+            for item, error in blamed:
+                self._fail(call, item, error)
 
-    def _fail(self, item: Item, error: Exception) -> None:
+    def _note_answer(self, call: Call) -> None:
+        self._breaker.note_success()
+        if call.lane:
+            self._lanes.succeeded(call.lane, probe=call.probe)
+
+    def _is_excused(self, call: Call, item: Item, error: Exception, *, down: bool) -> bool:
+        """Whether the failure is an outage, of the pipeline or the lane, and costs no attempt."""
+        if self._plan.options.hold_on_outage:
+            if isinstance(error, Unavailable):
+                self._breaker.hold_for(error)
+                return True
+            if down or (isinstance(error, DependencyDown) and not call.lane):
+                if not down:
+                    new = not item.strikes and item.envelope.attempt == 1
+                    self._breaker.note_refusal(error, new)
+                item.strikes += 1
+                call.rests = not down and item.strikes <= STRIKES
+                return item.strikes <= STRIKES
+        if not call.lane or isinstance(error, PermanentError):
+            return False
+        if len(call.items) > 1 and not (isinstance(error, DependencyDown) or retry_after(error)):
+            return False  # one message may have failed the whole call
+        held = self._lanes.holds_for(item, error, probe=call.probe, suspect=item.strikes >= STRIKES)
+        if held:
+            item.status = "parked"
+        return held
+
+    def _fail(self, call: Call, item: Item, error: Exception) -> None:
         item.error = error
-        delay = None if _is_permanent(error) else self._schedule.delay_after(item.envelope.attempt)
-        if delay is None:
+        if isinstance(error, PermanentError):
+            self._note_answer(call)
+            item.status = "dead"
+        elif (delay := self._plan.schedule.delay_after(item.envelope.attempt)) is None:
             item.status = "dead"
         else:
             # However long a server asks for, the message is tried again within its retention.
             item.status = "retry"
-            item.wait = max(delay, min(_retry_after(error), self._plan.options.retention / 2))
+            item.wait = max(delay, min(retry_after(error), self._plan.options.retention / 2))
 
-    async def _handle(self, messages: Sequence[Message]) -> Sequence[Any]:
-        steps = self._plan.steps
-        if steps.handler:
-            return [await steps.handler(messages[0])]
-        assert steps.batch_handler
-        results = await steps.batch_handler(messages)
+    async def _handle(self, items: Sequence[Item]) -> Sequence[Any]:
+        if handler := self._steps.handler:
+            return [await handler(items[0].message)]
+        assert self._steps.batch_handler
+        results = await self._steps.batch_handler([item.message for item in items])
         if results is None:
-            return [None] * len(messages)
-        if len(results) != len(messages):
+            return [None] * len(items)
+        if len(results) != len(items):
             raise TypeError(
-                f"the batch handler returned {len(results)} results for {len(messages)} messages"
+                f"the batch handler returned {len(results)} results for {len(items)} messages"
             )
-        # `gather(..., return_exceptions=True)` also returns what is no `Exception`.
-        return [
-            as_exception(result) if isinstance(result, BaseException) else result
-            for result in results
-        ]
+        return list(results)
 
-    async def _restore(self, messages: Sequence[Message]) -> Sequence[Any]:
-        if restore := self._plan.steps.restore:
-            metrics.RESTORED.labels(self._plan.name).inc(await restore(messages) or 0)
-        return [None] * len(messages)
+    async def _restore(self, items: Sequence[Item]) -> Sequence[Any]:
+        assert self._steps.restore
+        restored = await self._steps.restore([item.message for item in items])
+        metrics.RESTORED.labels(self._plan.name).inc(restored or 0)
+        return [None] * len(items)
 
 
-def _retry_after(error: Exception) -> float:
-    """Lenient, because it is often a header's text, or None where there was no header."""
-    try:
-        return float(error.retry_after) if isinstance(error, TransientError | DependencyDown) else 0
-    except (TypeError, ValueError):
-        return 0
-
-
-def _is_permanent(error: Exception) -> bool:
-    return isinstance(error, PermanentError)
+def _succeed(item: Item, result: object) -> None:
+    envelope = item.envelope
+    if item.restoring:
+        item.status = "duplicate" if item.redundant else "replayed"
+    elif result is DUPLICATE:
+        # The guard may have found this message's own effect, from a call whose reply was lost.
+        # So the marker names it, and a replay restores it like any other.
+        marker = Done(VERSION, envelope.origin, envelope.redrive, None, duplicate=True)
+        item.status, item.marker = "duplicate", encode(marker)
+    else:
+        kept = as_text(result)[:MAX_RESULT] if isinstance(result, str | int) else None
+        item.status, item.message.result = "done", kept
+        item.marker = encode(Done(VERSION, envelope.origin, envelope.redrive, kept))

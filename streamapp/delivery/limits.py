@@ -1,12 +1,10 @@
 """Calls a pipeline's code within its limits: timeout, concurrency and rate."""
 
 import asyncio
-import time
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
 from streamapp import metrics
-from streamapp.delivery.rebalance import RevocationScope
 from streamapp.errors import TransientError, as_exception
 from streamapp.settings.plans import Plan
 
@@ -20,59 +18,81 @@ class HandlerTimeout(TransientError):
     pass
 
 
-class CallLimiter:
-    """Admits calls up to the pipeline's concurrency and rate, and times each out."""
+class Rate:
+    """Spaces out messages so that no more than a given number start each second."""
 
-    def __init__(self, plan: Plan, sleep: Callable[[float], Awaitable[None]]) -> None:
+    __slots__ = ("_next", "_per_second")
+
+    def __init__(self, per_second: float | None) -> None:
+        self._per_second = per_second
+        self._next = 0.0
+
+    def delay(self) -> float:
+        """How long until the next may start."""
+        return self._next and max(self._next - asyncio.get_running_loop().time(), 0.0)
+
+    def reserve(self, count: int) -> float:
+        """Take the next turn for this many messages, and return how long until it comes."""
+        if not self._per_second:
+            return 0.0
+        now = asyncio.get_running_loop().time()
+        turn = max(self._next, now)
+        self._next = turn + count / self._per_second
+        return turn - now
+
+
+class CallLimiter:
+    """One pipeline's limits in one worker. It times calls out, and counts those that hang on."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.rate = Rate(plan.options.rate_limit)
+        self.on_free: Callable[[], None] = lambda: None
+        """Called when an abandoned call ends after all."""
         self._options = plan.options
-        self._sleep = sleep
-        self._slots = asyncio.Semaphore(plan.options.concurrency)
         self._abandoned: set[asyncio.Task[Any]] = set()
-        self._next_turn = 0.0
         self._seconds = metrics.HANDLER_SECONDS.labels(plan.name)
 
     @property
+    def slots(self) -> int:
+        """The most calls that may run at once. One that ignores cancellation keeps its slot."""
+        return self._options.concurrency - len(self._abandoned)
+
+    @property
     def stuck(self) -> bool:
-        """Every slot is taken by a call that ignores cancellation."""
-        return len(self._abandoned) >= self._options.concurrency
-
-    async def admit(self, count: int, scope: RevocationScope) -> None:
-        """Wait until a call with this many messages may start. `call` or `forgo` must follow."""
-        async with scope.waiting():
-            if rate := self._options.rate_limit:
-                now = time.monotonic()
-                turn = max(self._next_turn, now)
-                self._next_turn = turn + count / rate
-                await self._sleep(turn - now)
-            await self._slots.acquire()
-
-    def forgo(self) -> None:
-        self._slots.release()
+        return self.slots <= 0
 
     async def call(self, work: Callable[[], Awaitable[_T]]) -> _T | Exception:
+        loop = asyncio.get_running_loop()
+        answer: asyncio.Future[_T | Exception] = loop.create_future()
+
+        async def run() -> None:
+            result: _T | Exception
+            try:
+                result = await work()
+            except BaseException as raised:
+                result = as_exception(raised)
+            if not answer.done():
+                answer.set_result(result)
+
+        def expire() -> None:
+            if not answer.done():
+                reason = f"the handler took more than {self._options.timeout:g}s"
+                answer.set_result(HandlerTimeout(reason))
+
         # A task of its own, so that code which swallows cancellation cannot outstay its timeout.
-        task = asyncio.create_task(_contained(work))
-        task.add_done_callback(lambda _: self._slots.release())
-        started = time.monotonic()
+        task, started = loop.create_task(run()), loop.time()
+        timer = loop.call_later(self._options.timeout, expire)
         try:
-            in_time, _ = await asyncio.wait([task], timeout=self._options.timeout)
+            return await answer
         finally:
-            self._seconds.observe(time.monotonic() - started)
+            timer.cancel()
+            self._seconds.observe(loop.time() - started)
             if task.cancel():
                 await self._let_go(task)
-        if in_time:
-            return task.result()
-        return HandlerTimeout(f"the handler took more than {self._options.timeout:g}s")
 
     async def _let_go(self, task: asyncio.Task[Any]) -> None:
         await asyncio.wait([task], timeout=_UNWIND)
         if not task.done():
             self._abandoned.add(task)
             task.add_done_callback(self._abandoned.discard)
-
-
-async def _contained(work: Callable[[], Awaitable[_T]]) -> _T | Exception:
-    try:
-        return await work()
-    except BaseException as raised:
-        return as_exception(raised)
+            task.add_done_callback(lambda _: self.on_free())

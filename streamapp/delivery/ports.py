@@ -3,21 +3,33 @@
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Protocol, TypeVar
 
+from streamapp.delivery.parked_store import ParkedStore
 from streamapp.errors import DependencyDown
 from streamapp.records import DeadLetter, Outgoing, Overflow
 
 _T = TypeVar("_T")
 
 
-class Table(Protocol):
+class Markers(Protocol):
+    def get(self, keys: list[bytes]) -> list[bytes | None]: ...
+
+
+class Table(Markers, Protocol):
     """One partition of the processed table."""
 
     partition: int
 
-    def get(self, keys: list[bytes]) -> list[bytes | None]: ...
-
     async def put(self, markers: Mapping[bytes, bytes]) -> None:
         """Write to the changelog and, once Kafka has confirmed, to the local store."""
+
+
+class ParkedTable(Protocol):
+    """One partition of the parked topic."""
+
+    store: ParkedStore
+
+    async def append(self, records: Sequence[Outgoing]) -> None:
+        """Write to the topic and, once Kafka has confirmed, to the local store."""
 
 
 class Producer(Protocol):
@@ -30,6 +42,9 @@ class Producer(Protocol):
 
     def announce(self, entries: Sequence[DeadLetter]) -> None:
         """Hear of dead letters that have been written."""
+
+    async def pause(self, lane: str, reason: str) -> None:
+        """Pause the pipeline, or one lane, on every worker. Returns once this one knows of it."""
 
 
 async def until_confirmed(

@@ -5,15 +5,15 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Sequence
+from typing import cast
 
 from streamapp import metrics
 from streamapp.delivery.dead_letter import kind_of
-from streamapp.delivery.decode import Item
+from streamapp.delivery.item import Item
 from streamapp.delivery.limits import HandlerTimeout
 from streamapp.errors import DependencyDown, StreamappError, containing_panics
-from streamapp.message import Outcome
+from streamapp.message import Outcome, Status
 from streamapp.pipeline import Pipeline
-from streamapp.records import dead_letter_id
 from streamapp.redaction import explain
 
 _OBSERVER_TIMEOUT = 5.0
@@ -39,9 +39,8 @@ async def report(pipeline: Pipeline, items: Sequence[Item]) -> None:
                 with containing_panics():
                     await observe(
                         [
-                            Outcome(item.message, item.status, item.error)
+                            Outcome(item.message, cast(Status, item.status), item.error)
                             for item in items
-                            if item.status
                         ]
                     )
         except Exception as error:
@@ -51,6 +50,8 @@ async def report(pipeline: Pipeline, items: Sequence[Item]) -> None:
 def _describe(log: logging.Logger, pipeline: Pipeline, item: Item) -> None:
     if item.status == "duplicate":
         log.info("Skipped duplicate %s", item.label(pipeline))
+    elif item.status == "parked":
+        log.debug("Parked %s", item.label(pipeline))
     elif item.status == "filtered":
         log.debug("Filtered out %s", item.label(pipeline))
     elif item.status == "retry":
@@ -67,7 +68,7 @@ def _describe(log: logging.Logger, pipeline: Pipeline, item: Item) -> None:
             "%s for %s, now dead letter %s: %s",
             f"Max retries ({envelope.attempt - 1}) exceeded" if spent else _name(item),
             item.label(pipeline),
-            dead_letter_id(pipeline.name, envelope.origin, envelope.redrive),
+            item.id,
             _cause(item),
             # An error that nobody foresaw is probably a bug, and its traceback is worth one log.
             exc_info=None if isinstance(item.error, StreamappError) else item.error,

@@ -7,24 +7,24 @@ from collections.abc import AsyncIterator, Sequence
 import msgspec
 
 from streamapp import clock
-from streamapp.delivery.decode import Item
+from streamapp.delivery.item import Item
 from streamapp.delivery.rebalance import RevocationScope
-from streamapp.records import Outgoing, Record, read_envelope
+from streamapp.records import Envelope, Outgoing, Record, read_envelope
 from streamapp.settings.backoff import Schedule
 
 _TICK = 0.02
 """Records that come due within this of each other wait for one another, to share a batch."""
 
 
-def retry_record(item: Item) -> Outgoing:
+def next_attempt(item: Item) -> Envelope:
     history = item.history()
-    envelope = msgspec.structs.replace(
+    return msgspec.structs.replace(
         item.envelope,
         attempt=item.envelope.attempt + 1,
         due=history[-1].at.timestamp() + item.wait,
         history=history,
+        unblocks=None,
     )
-    return item.short_key, item.message.body, envelope.as_headers()
 
 
 async def when_due(

@@ -12,9 +12,10 @@ from typing import TypeAlias
 from streamapp.connections.kafka import Consumer, Kafka, TopicPartition
 from streamapp.connections.kafka.layout import TopicLayout
 from streamapp.connections.kafka.ranges import read
-from streamapp.delivery.decode import Item, read_records
+from streamapp.delivery.decode import read_records
 from streamapp.delivery.dedup import deduplicate
-from streamapp.delivery.ports import Table
+from streamapp.delivery.item import Item
+from streamapp.delivery.ports import Markers
 from streamapp.records import Record
 from streamapp.replay.ranges import Bound, resolve
 from streamapp.replay.report import OffsetRange, ReplayReport
@@ -25,7 +26,7 @@ from streamapp.settings.plans import Plan
 
 __all__ = ["Bound", "Replay", "ReplayReport"]
 
-OpenTable: TypeAlias = Callable[[int], contextlib.AbstractAsyncContextManager[Table]]
+OpenTable: TypeAlias = Callable[[int], contextlib.AbstractAsyncContextManager[Markers]]
 """Gives a partition's markers as they stand."""
 
 
@@ -101,15 +102,15 @@ class Replay:
                 await self._settle(records, table)
                 report.records += len(records)
 
-    async def _settle(self, records: Sequence[Record], table: Table) -> None:
+    async def _settle(self, records: Sequence[Record], table: Markers) -> None:
         items = read_records(self._plan.pipeline, records)
-        work = deduplicate(items, table)
-        due = {item.done_key: item for item in work.done_before}
-        seen = {id(item) for group in work for item in group}
+        deduplicate(items, table)
+        due: dict[bytes, Item] = {}
         for item in items:
-            # Triage leaves a twin for the next round, but here no round changes the table.
-            if not (item.status or id(item) in seen) and deduplicate([item], table).done_before:
-                item.status = None if due.setdefault(item.done_key, item) is item else "duplicate"
+            if item.restoring and due.setdefault(item.done_key, item) is not item:
+                item.status = "duplicate"
+            elif item.home and not (item.restoring or item.status):
+                item.status = "moved"
             if due.get(item.done_key) is not item:
                 self._count(item)
         if self.report.dry_run:
@@ -122,6 +123,8 @@ class Replay:
 
     def _count(self, item: Item) -> None:
         report = self.report
+        if item.status == "moved":
+            return  # it is counted in the partition that it was moved to
         report.read += 1
         if item.status == "duplicate":
             report.duplicates += 1

@@ -4,9 +4,8 @@ import asyncio
 from collections.abc import Sequence
 from dataclasses import replace
 
-from streamapp.delivery.decode import Item
+from streamapp.delivery.item import Item
 from streamapp.delivery.limits import CallLimiter
-from streamapp.delivery.rebalance import RevocationScope
 from streamapp.dependency import describe, ensure
 from streamapp.errors import DependencyDown, PermanentError, SetupError, StreamappError
 from streamapp.pipeline import Restorer
@@ -40,7 +39,7 @@ class RestoreRun:
         self._report = report
         self._restore = restore
         self._republish = plan.steps.republish if republish else None
-        self._limiter = CallLimiter(limited, asyncio.sleep)
+        self._limiter = CallLimiter(limited)
         self._size = max(int(min(plan.options.batch_size, rate or plan.options.batch_size)), 1)
         self._streak = 0
 
@@ -87,7 +86,7 @@ class RestoreRun:
         self, name: str, step: Restorer, items: Sequence[Item], *, paced: bool = False
     ) -> tuple[list[Item], int]:
         """Call, and halve what fails. Return the items that passed, and the step's count."""
-        await self._limiter.admit(len(items) if paced else 0, RevocationScope())
+        await asyncio.sleep(self._limiter.rate.reserve(len(items)) if paced else 0)
         answer = await self._limiter.call(lambda: step([item.message for item in items]))
         if not isinstance(answer, Exception):
             self._streak = 0

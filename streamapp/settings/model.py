@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
 
-from streamapp.settings.types import Duration, Durations, Section, Size, Tls, Words
+from streamapp.settings.types import LOWER, Duration, Durations, Section, Size, Tls, Words
 
 
 def _url(*schemes: str) -> AfterValidator:
@@ -37,7 +37,6 @@ def _brokers(brokers: list[str]) -> list[str]:
     return [_address(broker if ":" in broker else f"{broker}:9092") for broker in bare]
 
 
-_LOWER = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 _UPPER = BeforeValidator(lambda value: value.strip().upper() if isinstance(value, str) else value)
 
 
@@ -101,9 +100,9 @@ class StreamLimits(Section):
     """Bytes that a new stream keeps; -1 for no limit."""
     max_age: Duration = 7 * 86400.0
     """How long a new stream keeps a message; 0 for no limit."""
-    discard: Annotated[Literal["old", "new"], _LOWER] = "old"
+    discard: Annotated[Literal["old", "new"], LOWER] = "old"
     """Which messages a full stream gives up."""
-    storage: Annotated[Literal["file", "memory"], _LOWER] = "file"
+    storage: Annotated[Literal["file", "memory"], LOWER] = "file"
     """Where a new stream lives."""
     replicas: Annotated[int, Field(ge=1, le=5)] = 1
     """Copies of a new stream."""
@@ -119,7 +118,7 @@ class ConsumerRules(Section):
     max_ack_pending: Annotated[int, Field(ge=1)] = 10_000
     """The most messages between JetStream and Kafka at one time."""
     deliver_policy: Annotated[
-        Literal["all", "new", "last", "last_per_subject", "sequence", "time"], _LOWER
+        Literal["all", "new", "last", "last_per_subject", "sequence", "time"], LOWER
     ] = "all"
     """Where a new consumer starts."""
     start_sequence: Annotated[int, Field(ge=0)] = 0
@@ -142,7 +141,7 @@ class NatsAuth(Section):
 class NatsSettings(Section):
     url: Annotated[SecretStr, _url("nats", "tls")]
     """One server, or several with commas between them."""
-    mode: Annotated[Literal["jetstream", "core"], _LOWER] = "jetstream"
+    mode: Annotated[Literal["jetstream", "core"], LOWER] = "jetstream"
     """Core NATS loses what is published while no worker listens."""
     domain: Annotated[str, Field(pattern=r"^[^\s.*>]{0,255}$")] = ""
     """The JetStream domain with the streams, such as the hub's when `url` is a leaf node."""
@@ -233,9 +232,9 @@ class ConsoleSettings(Section):
 
 
 class LogSettings(Section):
-    level: Annotated[Literal["debug", "info", "warn", "warning", "error"], _LOWER] = "info"
+    level: Annotated[Literal["debug", "info", "warn", "warning", "error"], LOWER] = "info"
     """The least that is logged."""
-    format: Annotated[Literal["text", "json"], _LOWER] = "text"
+    format: Annotated[Literal["text", "json"], LOWER] = "text"
     """One line of text, or one JSON object, for each event."""
 
 

@@ -4,7 +4,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from streamapp.settings.types import Duration, Durations, Section, Words
+from streamapp.pipeline import Ordering
+from streamapp.settings.types import LOWER, Duration, Durations, Section, Size, Words
 
 
 class RetrySettings(Section):
@@ -24,7 +25,30 @@ class RetrySettings(Section):
         return self
 
 
-class PipelineSettings(Section):
+class LaneSettings(Section):
+    concurrency: Annotated[int, Field(ge=1, le=10_000)] = 4
+    """The most calls at one time for one lane, in one worker."""
+    rate_limit: Annotated[float, Field(gt=0)] | None = None
+    """The most messages a second for one lane, in one worker."""
+    max_hold: Duration = 86400.0
+    """After this long, a held lane's messages spend attempts."""
+
+
+class IsolationSettings(Section):
+    """Keys that came after the first release, so a team's own ``Settings`` may have the names."""
+
+    ordering: Annotated[Ordering | None, LOWER] = None
+    """Whether a key waits for its retries, or also for its dead letters. Default: the code's."""
+    brake: Annotated[int, Field(ge=1)] | None = None
+    """Pause the pipeline, or the lane, after this many of the handler's dead letters in a row."""
+    max_unfinished: Annotated[Size, Field(ge=2**20)] = 16 * 2**20
+    """Bytes of messages that one partition keeps in memory while slow calls finish."""
+    max_parked: Annotated[Size, Field(ge=1)] = 2 * 2**30
+    """Bytes of parked messages at which a partition's input waits."""
+    lanes: LaneSettings = LaneSettings()
+
+
+class PipelineSettings(IsolationSettings):
     """A pipeline's section. A module adds keys of its own in a subclass named ``Settings``."""
 
     module: str | None = None

@@ -8,21 +8,31 @@ import re
 import sys
 import traceback
 from dataclasses import dataclass, replace
+from functools import cached_property
 from types import ModuleType
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from streamapp import shipped
 from streamapp.dependency import Dependency
 from streamapp.errors import SetupError
-from streamapp.pipeline import Pipeline, Steps
+from streamapp.pipeline import Ordering, Pipeline, Steps
 from streamapp.records import Topics
 from streamapp.redaction import explain
 from streamapp.settings.backoff import Schedule
 from streamapp.settings.load import validate
 from streamapp.settings.model import Settings
-from streamapp.settings.pipeline import PipelineSettings
+from streamapp.settings.pipeline import IsolationSettings, PipelineSettings
 
-_READERS = ("identity", "decode", "accept", "order_key", "fingerprint", "split", "read_file")
+_READERS = (
+    "identity",
+    "decode",
+    "accept",
+    "order_key",
+    "fingerprint",
+    "split",
+    "read_file",
+    "lane",
+)
 
 
 @dataclass(frozen=True)
@@ -41,6 +51,27 @@ class Plan:
     def steps(self) -> Steps:
         return self.pipeline._steps
 
+    @cached_property
+    def isolation(self) -> IsolationSettings:
+        """Where a team's own ``Settings`` declares one of these keys, the key is theirs."""
+        own = [
+            model for model in type(self.options).__mro__ if model not in PipelineSettings.__mro__
+        ]
+        theirs = {key for model in own for key in inspect.get_annotations(model)}
+        ours = IsolationSettings.model_fields.keys() - theirs
+        return IsolationSettings.model_construct(
+            **{key: getattr(self.options, key) for key in ours}
+        )
+
+    @property
+    def ordering(self) -> Ordering:
+        return self.isolation.ordering or self.pipeline.ordering
+
+    @property
+    def parks(self) -> bool:
+        """Whether it needs the parked topic."""
+        return self.ordering != "loose" or self.pipeline.lane is not None
+
     @property
     def topics(self) -> Topics:
         return Topics(self.settings.kafka.prefix, self.name)
@@ -52,7 +83,7 @@ class Plan:
             "nats" if options.subject else "rabbitmq" if options.queue else "kafka"
         )
 
-    @property
+    @cached_property
     def schedule(self) -> Schedule:
         nats = self.settings.nats if self.source == "nats" else None
         schedule = Schedule.of(self.options.retry, nats.consumer_rules if nats else None)
@@ -81,7 +112,7 @@ def load_plan(settings: Settings, name: str) -> Plan:
         model = PipelineSettings
     options = validate(model, section, within=("pipelines", name))
     plan = Plan(_find(module, name, options), options, settings)
-    verify(plan.pipeline)
+    verify(plan)
     _verify_source(plan)
     for need in plan.pipeline.needs:
         need.configure(settings, name)
@@ -132,15 +163,25 @@ def _find(module: ModuleType, name: str, options: PipelineSettings) -> Pipeline:
     )
 
 
-def verify(pipeline: Pipeline) -> None:
+def verify(plan: Plan) -> None:
     """Refuse the mistakes that would otherwise turn every message into a dead letter."""
-    name = pipeline.name
+    pipeline, name = plan.pipeline, plan.name
     if not (pipeline._steps.handler or pipeline._steps.batch_handler):
         raise SetupError(f"pipeline {name} has no handler: decorate one with @{name}.handler")
     for reader in _READERS:
         function = getattr(pipeline, reader)
         if inspect.iscoroutinefunction(function) or not (function is None or callable(function)):
             raise SetupError(f"pipeline {name}: {reader} must be a plain function, not async")
+    if pipeline.ordering not in get_args(Ordering):
+        raise SetupError(
+            f'pipeline {name}: ordering must be "loose", "retries" or "strict", '
+            f"not {pipeline.ordering!r}"
+        )
+    if plan.ordering != "loose" and not pipeline.order_key:
+        raise SetupError(
+            f'pipeline {name} has ordering = "{plan.ordering}" and no key to order by: '
+            "give its Pipeline an order_key"
+        )
     if not isinstance(pipeline.needs, list | tuple) or not all(
         isinstance(need, Dependency) and hasattr(need, "name") for need in pipeline.needs
     ):

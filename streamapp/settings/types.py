@@ -44,6 +44,7 @@ def _list(value: object) -> object:
 
 Duration: TypeAlias = Annotated[float, BeforeValidator(_seconds), Field(ge=0, le=100 * 365 * 86400)]
 """Seconds, written as a number or as text such as "2m"."""
+LOWER = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 Size: TypeAlias = Annotated[int, BeforeValidator(_bytes)]
 Words: TypeAlias = Annotated[list[str], BeforeValidator(_list)]
 Durations: TypeAlias = Annotated[list[Duration], BeforeValidator(_list)]

@@ -1,10 +1,9 @@
 """What the topics hold about each message that is being traced."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from streamapp.deadletters.parsing import Parsed
-from streamapp.delivery.decode import Item
+from streamapp.delivery.item import Item
 from streamapp.records import Failure
 
 MAX_STORIES = 50
@@ -43,9 +42,6 @@ class Evidence:
     def get(self, keys: list[bytes]) -> list[bytes | None]:
         return [self.markers.get(key) for key in keys]
 
-    async def put(self, markers: Mapping[bytes, bytes]) -> None:
-        self.markers.update(markers)
-
 
 class Matches(dict[str, Evidence]):
     """By origin."""
@@ -64,5 +60,6 @@ class Matches(dict[str, Evidence]):
             del self[oldest if make_room else origin]
 
 
-def _place(item: Item) -> tuple[int, int]:
-    return item.envelope.redrive, item.envelope.attempt
+def _place(item: Item) -> tuple[int, int, bool]:
+    """A record that was moved to the partition of its repeats comes after the one it came from."""
+    return item.envelope.redrive, item.envelope.attempt, not item.home

@@ -7,7 +7,8 @@ import msgspec
 
 from streamapp.connections.kafka import Consumer, TopicPartition
 from streamapp.connections.kafka.ranges import between, read
-from streamapp.delivery.decode import Item, read_message
+from streamapp.delivery.decode import read_message
+from streamapp.delivery.item import Item
 from streamapp.pipeline import Pipeline
 from streamapp.records import DeadLetter, Record
 

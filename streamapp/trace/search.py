@@ -6,7 +6,8 @@ from datetime import datetime
 
 from streamapp.connections.kafka import Consumer
 from streamapp.deadletters.parsing import parse
-from streamapp.delivery.decode import Item, read_records
+from streamapp.delivery.decode import read_records
+from streamapp.delivery.item import Item
 from streamapp.pipeline import Pipeline
 from streamapp.records import DeadLetter, Record
 from streamapp.settings.bounds import START

@@ -54,12 +54,12 @@ async def build_timeline(plan: Plan, evidence: Evidence) -> Timeline:
 def _conclude(evidence: Evidence, changes: StateChanges, events: list[Event]) -> State:
     """Work out what a worker would make of the latest delivery, and add the closing event."""
     item, last = evidence.latest, events[-1]
-    work = deduplicate([item], evidence)
+    deduplicate([item], evidence)
     at = max(_time(evidence.marked or evidence.written), last.at)
     if item.message.duplicate:
         events.append(Event(at, "duplicate", "it was stored already"))
         return "duplicate"
-    if work.done_before:
+    if item.restoring:
         events.append(Event(at, "done", item.message.result or ""))
         return "done"
     if item.status == "duplicate":

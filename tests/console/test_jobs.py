@@ -16,7 +16,7 @@ from streamapp.web.console.problems import Problem
 @pytest.fixture
 async def jobs():
     """Those of a worker that is alone, and so never writes to Kafka."""
-    reporter = SimpleNamespace(facts=ControlState(), announce=lambda: None)
+    reporter = SimpleNamespace(state=ControlState(), announce=lambda: None)
     reporter.cluster = lambda: [SimpleNamespace(jobs=reporter.jobs())]
     jobs = Jobs(Kafka(KafkaSettings()), reporter)
     yield jobs
