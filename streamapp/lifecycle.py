@@ -5,12 +5,13 @@ from collections.abc import Callable, Coroutine, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-from streamapp.connections.kafka import TopicPartition
 from streamapp.delivery.crashes import CrashJournal
 from streamapp.runtime import gc_tuning, watchdog
 from streamapp.runtime.application import Application
 from streamapp.runtime.assignment import Assignment
+from streamapp.runtime.bookmarks import Bookmarks
 from streamapp.runtime.control import ControlFollower
+from streamapp.runtime.expiry import Expiry
 from streamapp.runtime.pipeline_runner import PipelineRunner
 from streamapp.runtime.reports import Reporter
 from streamapp.web.console.context import Console
@@ -49,6 +50,7 @@ class Lifecycle:
         # 3. Wait for the topics, but for no other server: one that is down only holds its pipeline.
         for runner in self.runners:
             await runner.kafka_monitor.provisioned.wait()
+        self._spawn(self._warn_of_keys)
         # 4. Learn what is paused, so that no message of a paused pipeline is handled.
         self._spawn(self.control.run)
         await self.control.caught_up.wait()
@@ -56,7 +58,8 @@ class Lifecycle:
         self._spawn(self.reporter.run)
         await self.reporter.reported.wait()
         # 6. Join the consumer group.
-        await app.batches.run(listener=self)
+        topics = [runner.plan.topics for runner in self.runners]
+        await app.batches.run(self, Bookmarks(app.kafka, topics, lambda: self.control.state))
 
     async def stop(self) -> None:
         app, runners = self.app, self.runners
@@ -81,9 +84,13 @@ class Lifecycle:
             runner.on_assigned(assignment)
         self.reporter.announce()
 
-    def on_expired(self, partition: TopicPartition, count: int) -> None:
+    def on_expired(self, expiry: Expiry) -> None:
         for runner in self.runners:
-            runner.on_expired(partition, count)
+            runner.on_expired(expiry)
+
+    async def _warn_of_keys(self) -> None:
+        for runner in self.runners:  # one at a time, so that memory holds one sample
+            await runner.warn_of_keys()
 
     def _spawn(self, *jobs: _Job) -> None:
         self._background += map(self.app.spawn, jobs)

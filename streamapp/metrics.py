@@ -67,6 +67,12 @@ class BatchHistogram(Collector):
 BUILD = Gauge("streamapp_build_info", "Always 1", ["version", "rev"])
 READY = Gauge("streamapp_ready", "1 while /readyz would answer 200")
 PIPELINE = Gauge("streamapp_pipeline_info", "Always 1", ["pipeline", "source"])
+COMMIT_FAILURES = Counter("streamapp_commit_failures_total", "Commits of offsets that failed")
+THROTTLED_SECONDS = Counter(
+    "streamapp_kafka_throttled_seconds_total", "Time that a quota made us wait", ["traffic"]
+)
+for _traffic in ("writes", "reads", "requests"):
+    THROTTLED_SECONDS.labels(_traffic)
 
 # Delivery
 MESSAGES = Counter("streamapp_messages_total", "Deliveries by outcome", ["pipeline", "outcome"])

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from streamapp.bridges.keys import survey_keys
 from streamapp.bridges.sources import bridge_for
 from streamapp.connections.kafka import Kafka
 from streamapp.connections.kafka.layout import TopicLayout
@@ -32,16 +33,22 @@ class Line:
 
 async def inspect(plans: Sequence[Plan], kafka: Kafka, *, create: bool) -> list[Line]:
     """One server's trouble does not hide another's: each ends in a line, not an error."""
-    needs = {plan.name: _needs(plan, kafka) for plan in plans}
+    owners = [_pipeline(plan, kafka, create) for plan in plans]
     if plans and plans[0].settings.postgres:
-        needs[INDEX_OWNER] = [IndexDatabase(plans[0].settings)]
-    groups = await asyncio.gather(*(_owner(*pair, create) for pair in needs.items()))
-    return [line for group in groups for line in group]
+        owners.append(_owner(INDEX_OWNER, [IndexDatabase(plans[0].settings)], create))
+    return [line for group in await asyncio.gather(*owners) for line in group]
 
 
-def _needs(plan: Plan, kafka: Kafka) -> list[Dependency]:
+async def _pipeline(plan: Plan, kafka: Kafka, create: bool) -> list[Line]:
+    lines = await _owner(plan.name, [TopicLayout(plan, kafka)], create)
+    if not any(line.failed for line in lines):
+        lines += [
+            Line(plan.name, finding.resource, finding.state, finding.detail)
+            for finding in await survey_keys(plan, kafka)
+        ]
     bridge = bridge_for(plan)
-    return [TopicLayout(plan, kafka), *([bridge] if bridge else []), *plan.pipeline.needs]
+    others = [*([bridge] if bridge else []), *plan.pipeline.needs]
+    return lines + await _owner(plan.name, others, create)
 
 
 async def _owner(name: str, dependencies: Sequence[Dependency], create: bool) -> list[Line]:

@@ -18,6 +18,8 @@ VERSION = 1
 # Kafka's default limit is 1 MiB. A body, its headers and its history fit within that together.
 MAX_RECORD = 1_000_000
 MAX_BODY = 900_000
+MAX_READ = 16 * 2**20
+"""Of a value that another producer has compressed to fit that limit."""
 MAX_HEADERS = 32_000
 MAX_KEY = 256
 MAX_NAME = 500
@@ -27,6 +29,7 @@ MAX_RESULT = 1_000
 
 RETRY_TOPICS = 8
 ENVELOPE_HEADER = "streamapp"
+CUT_HEADER = "streamapp-cut-from-bytes"
 
 encode = msgspec.json.Encoder().encode
 
@@ -364,6 +367,17 @@ class Layout(msgspec.Struct, tag="layout", kw_only=True):
     v: int = VERSION
     partitions: int
     identity_fields: list[str]
+
+
+class Bookmark(msgspec.Struct, tag="bookmark", kw_only=True):
+    """How far one partition number has been dealt with. Key: ``offsets/PIPELINE/PARTITION``."""
+
+    v: int = VERSION
+    at: datetime
+    final: bool
+    """Its writer read no further."""
+    offsets: dict[str, int]
+    """By topic. One that is left out is at zero."""
 
 
 def pause_key(pipeline: str) -> str:

@@ -53,6 +53,22 @@ tests:
 
   - interval: 1m
     input_series:
+      - series: streamapp_commit_failures_total{instance="a"}
+        values: 0+4x10
+      - series: streamapp_commit_failures_total{instance="b"}
+        values: 0 9x10
+    alert_rule_test:
+      - {alertname: StreamappCommitsFailing, eval_time: 2m}
+      - alertname: StreamappCommitsFailing
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {instance: a, severity: critical}
+            exp_annotations:
+              summary: Worker a cannot commit its offsets
+              runbook_url: docs/runbooks.md#streamappcommitsfailing
+
+  - interval: 1m
+    input_series:
       - series: streamapp_dependency_up{pipeline="orders",dependency="postgres"}
         values: 1 0 1 0x10
       - series: streamapp_dependency_up{pipeline="orders",dependency="kafka"}

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import msgspec
 
 from streamapp import metrics
-from streamapp.connections.kafka import Kafka, overflow
+from streamapp.connections.kafka import Kafka, PartlyWritten, overflow
 from streamapp.delivery.crashes import CrashJournal
 from streamapp.delivery.decode import partition_key
 from streamapp.delivery.ports import until_confirmed
@@ -68,13 +68,17 @@ class InputProducer:
             key = partition_key(pipeline, envelope, body) if safe else envelope.origin.encode()
             self._journal.end_keying()
             partitions[partition_for(key, count)].append((key, body, envelope.as_headers()))
-        writes = [
-            writer(partial(self._kafka.write, self._topics.input, *part))
-            for part in partitions.items()
-        ]
+        writes = [writer(partial(self._append, *part)) for part in partitions.items()]
         for result in await asyncio.gather(*writes, return_exceptions=True):
             if isinstance(result, BaseException):
                 raise result
+
+    async def _append(self, partition: int, unconfirmed: list[Outgoing]) -> None:
+        try:
+            await self._kafka.write(self._topics.input, partition, unconfirmed)
+        except PartlyWritten as failure:
+            del unconfirmed[: failure.confirmed]  # the next attempt goes on from here
+            raise
 
     async def _until_confirmed(self, write: Callable[[], Awaitable[Any]]) -> Any:
         return await until_confirmed(write, self._wait)

@@ -1,13 +1,15 @@
 """Reads the partitions of one generation of the consumer group, a batch at a time.
 
-One event is one partition's batch, and a partition has at most one batch in flight. That is all
-the back-pressure needed: order holds, no queue fills, and a partition that waits blocks no other.
+One event is one partition's batch, and a partition has at most one batch in flight. So order
+holds, and no queue fills. The batches share a budget of bytes, but a topic can always have one,
+so that a pipeline or a retry that waits blocks no other.
 An offset moves only when an agent says so, and so never past an unfinished record.
 """
 
 import asyncio
 import contextlib
 import time
+from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence, Set
 
 from streamapp.connections.kafka import TopicPartition
@@ -16,8 +18,13 @@ from streamapp.delivery.rebalance import RevocationScope
 from streamapp.records import Record
 from streamapp.runtime.offsets import Offsets
 
-MAX_RECORDS = 2000
+_BUDGET = 32 * 2**20
+_BATCH_BYTES = 4 * 2**20
+_POLL = 10.0
 _COMMIT_INTERVAL = 1.0
+_COMMIT_TIMEOUT = 5.0
+_BOOKMARK_INTERVAL = 60.0
+_PARTING_TIMEOUT = 2.0
 
 
 class Batch(bytes):
@@ -27,6 +34,11 @@ class Batch(bytes):
     """
 
     records: Sequence[Record]
+    """Empty once it is finished."""
+    length: int
+    """How many records it came with."""
+    size: int
+    """The bytes of memory that they take, uncompressed."""
     partition: TopicPartition
     assignment: "Assignment"
 
@@ -52,7 +64,8 @@ class Assignment:
         self.last_poll = time.monotonic()
         self._consumer = consumer
         self._dispatch = dispatch
-        self._poll: asyncio.Timeout | None = None
+        self._bytes = 0
+        self._batches_of: Counter[str] = Counter()
         self._emptied = asyncio.Event()
         self.task = asyncio.create_task(self._run())
 
@@ -62,10 +75,12 @@ class Assignment:
         if unfinished and not self.scope.revoked:
             raise RuntimeError(f"a batch of {batch.partition} was dropped unfinished")
         del self.in_flight[batch.partition]
+        batch.records = ()  # an agent keeps its last event until the next
+        self._bytes -= batch.size
+        self._batches_of[batch.partition.topic] -= 1
         if not self.in_flight:
             self._emptied.set()
-        if self._poll and not self._poll.expired():
-            self._poll.reschedule(0)
+        self._consumer.wake()
 
     async def end(self, grace: float) -> None:
         """Give the batches in flight this long to finish, cancel the rest, and commit."""
@@ -76,58 +91,68 @@ class Assignment:
                 while self.in_flight:
                     self._emptied.clear()
                     await self._emptied.wait()
-        await self.offsets.commit()
+        parting: list[Awaitable[object]] = [self.offsets.commit(_PARTING_TIMEOUT)]
+        if not self._consumer.may_be_evicted:  # or the next owner's bookmarks may be newer
+            parting.append(self.offsets.bookmark(_PARTING_TIMEOUT, final=True))
+        await asyncio.gather(*parting)
 
     async def _run(self) -> None:
         if not self.partitions:
             return await asyncio.Future()
         await self.offsets.load(list(self.partitions))
-        committing = asyncio.create_task(self._commit_regularly())
+        # A request costs time for each partition, and new records end its wait anyway.
+        self._consumer.set_fetch_wait(min(max(5 * len(self.partitions), 500), 5000))
+        chores = [asyncio.create_task(job()) for job in (self._commit, self._bookmark)]
         try:
             while not self.scope.revoked:
-                for partition, records in (await self._fetch()).items():
-                    await self._hand_over(partition, records)
+                self.last_poll = time.monotonic()
+                if fetched := await self._consumer.take(self._room, _POLL):
+                    await self._hand_over(*fetched)
+                    del fetched  # or its records would stay through the next wait
+                else:
+                    await self._step_over_gaps()
             await asyncio.Future()
         finally:
-            committing.cancel()
+            for chore in chores:
+                chore.cancel()
 
-    async def _fetch(self) -> dict[TopicPartition, list[Record]]:
-        free = self.partitions - self.in_flight.keys()
-        # aiokafka leaves a busy partition out of a request, which therefore must not last long.
-        self._consumer.set_fetch_wait(50 if self.in_flight else 500)
-        self.last_poll = time.monotonic()
-        try:
-            # `finish` ends this wait early. That loses no record, because aiokafka never awaits
-            # between taking records from its buffer and returning them.
-            async with asyncio.timeout(None) as self._poll:
-                if not free:  # to aiokafka, no partitions means all of them
-                    await asyncio.sleep(10)
-                    return {}
-                fetched: dict[TopicPartition, list[Record]] = await self._consumer.getmany(
-                    *free, timeout_ms=10_000, max_records=MAX_RECORDS
-                )
-        except TimeoutError:
-            return {}
-        finally:
-            self._poll = None
-        if not fetched:  # step over a transaction's closing marker, which would show as lag
-            for partition in free:
-                if (self._consumer.highwater(partition) or 0) > self.offsets.positions[partition]:
-                    await self.offsets.move_to(partition, await self._consumer.position(partition))
-        return fetched
+    def _room(self, partition: TopicPartition) -> int:
+        """Batches shrink as the budget runs out, down to one record."""
+        if partition in self.in_flight or partition not in self.offsets.positions:
+            return 0
+        least = 0 if self._batches_of[partition.topic] else 1
+        return max(min((_BUDGET - self._bytes) // 4, _BATCH_BYTES), least)
 
-    async def _hand_over(self, partition: TopicPartition, records: list[Record]) -> None:
+    async def _step_over_gaps(self) -> None:
+        """A transaction's closing marker would show as lag."""
+        for partition in self.partitions - self.in_flight.keys():
+            if (self._consumer.highwater(partition) or 0) > self.offsets.positions[partition]:
+                await self.offsets.move_to(partition, await self._consumer.position(partition))
+
+    async def _hand_over(self, partition: TopicPartition, records: list[Record], size: int) -> None:
         await self.offsets.move_to(partition, records[0].offset)
         while self._consumer.may_be_evicted:
             await asyncio.sleep(0.1)
         batch = self.in_flight[partition] = Batch()
-        batch.records, batch.partition, batch.assignment = records, partition, self
+        batch.records, batch.length, batch.size = records, len(records), size
+        batch.partition, batch.assignment = partition, self
+        self._bytes += size
+        self._batches_of[partition.topic] += 1
         self.offsets.ends[partition] = self._consumer.highwater(partition) or 0
         await self._dispatch(batch)
 
-    async def _commit_regularly(self) -> None:
+    async def _commit(self) -> None:
         while True:
             await asyncio.sleep(_COMMIT_INTERVAL)
-            await self.offsets.commit()
-            # Busy partitions are not being fetched, so their ends would go stale.
-            await self.offsets.refresh_ends(self.in_flight)
+            await self.offsets.commit(_COMMIT_TIMEOUT)
+            # A busy topic's partitions may not be fetched, so their ends would go stale.
+            if busy := {partition.topic for partition in self.in_flight}:
+                await self.offsets.refresh_ends(
+                    partition for partition in self.partitions if partition.topic in busy
+                )
+
+    async def _bookmark(self) -> None:
+        """At once too, since the last owner's bookmarks say that reading ended there."""
+        while True:
+            saved = await self.offsets.bookmark(_BOOKMARK_INTERVAL)
+            await asyncio.sleep(_BOOKMARK_INTERVAL if saved else _COMMIT_INTERVAL)

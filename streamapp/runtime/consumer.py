@@ -14,6 +14,9 @@ from streamapp.connections.kafka import ConsumerRebalanceListener, Kafka, TopicP
 from streamapp.connections.kafka.group import REBALANCE_GRACE, GroupConsumer
 from streamapp.errors import DependencyDown
 from streamapp.runtime.assignment import Assignment, Batch
+from streamapp.runtime.bookmarks import Bookmarks
+from streamapp.runtime.commits import CommitHealth
+from streamapp.runtime.expiry import Expiry
 from streamapp.runtime.offsets import Offsets
 
 log = logging.getLogger(__name__)
@@ -24,7 +27,7 @@ class Listener(Protocol):
 
     def on_assigned(self, assignment: Assignment) -> None: ...
 
-    def on_expired(self, partition: TopicPartition, count: int) -> None: ...
+    def on_expired(self, expiry: Expiry) -> None: ...
 
 
 class BatchConsumer(mode.Service, ConsumerRebalanceListener):  # type: ignore[misc]
@@ -34,6 +37,7 @@ class BatchConsumer(mode.Service, ConsumerRebalanceListener):  # type: ignore[mi
         super().__init__(loop=app.loop, beacon=app.beacon)
         self.assignment: Assignment | None = None
         self.problem: str | None = "joining the consumer group"
+        self.commits = CommitHealth()
         self._app = app
         self._kafka = kafka
         self._consumer: GroupConsumer | None = None
@@ -49,8 +53,8 @@ class BatchConsumer(mode.Service, ConsumerRebalanceListener):  # type: ignore[mi
             return time.monotonic() - self._seeking_since
         return time.monotonic() - self.assignment.last_poll if self.assignment.partitions else 0.0
 
-    async def run(self, listener: Listener) -> None:
-        self._listener = listener
+    async def run(self, listener: Listener, bookmarks: Bookmarks) -> None:
+        self._listener, self._bookmarks = listener, bookmarks
         topics = await self._topics
         self._app.flow_control.resume()
         while True:
@@ -109,7 +113,7 @@ class BatchConsumer(mode.Service, ConsumerRebalanceListener):  # type: ignore[mi
         self._app.on_rebalance_return()
         self._app.on_rebalance_end()
         self._consumer.renew_session(time.monotonic())
-        offsets = Offsets(self._consumer, self._listener.on_expired)
+        offsets = Offsets(self._consumer, self.commits, self._bookmarks, self._listener.on_expired)
         self.assignment = Assignment(self._consumer, assigned, offsets, self._dispatch)
         self.problem = None
         self._listener.on_assigned(self.assignment)

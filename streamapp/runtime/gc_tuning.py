@@ -6,9 +6,12 @@ done, so a busy worker would spend a seventh of its time searching them in vain.
 
 import asyncio
 import gc
+import time
 
 _INTERVAL = 2.0
 """Short, since a failed message's traceback is a cycle that holds its whole batch."""
+_WORK = 0.5
+"""The CPU seconds after which there can be garbage worth a search. An idle worker makes little."""
 _THRESHOLD = 200_000
 
 
@@ -16,5 +19,7 @@ async def collect() -> None:
     gc.freeze()  # modules and settings stay for good
     gc.set_threshold(_THRESHOLD)
     while True:
-        await asyncio.sleep(_INTERVAL)
+        due = time.process_time() + _WORK
+        while time.process_time() < due:
+            await asyncio.sleep(_INTERVAL)
         gc.collect()

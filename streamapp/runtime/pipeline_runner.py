@@ -4,10 +4,9 @@ import asyncio
 import logging
 from collections.abc import Set
 
-from streamapp import metrics
 from streamapp.bridges.base import Bridge, InputProducer
+from streamapp.bridges.keys import survey_keys
 from streamapp.bridges.sources import bridge_for
-from streamapp.connections.kafka import TopicPartition
 from streamapp.connections.kafka.layout import TopicLayout
 from streamapp.delivery.batch import Delivery
 from streamapp.delivery.breaker import CircuitBreaker
@@ -18,6 +17,7 @@ from streamapp.errors import SetupError
 from streamapp.runtime.application import Application
 from streamapp.runtime.assignment import Assignment
 from streamapp.runtime.bridge_runner import BridgeRunner
+from streamapp.runtime.expiry import Expiry
 from streamapp.runtime.leader_task import LeaderTask
 from streamapp.runtime.producer import DeliveryProducer
 from streamapp.settings.plans import Plan
@@ -58,15 +58,13 @@ class PipelineRunner:
         for task in self.leader_tasks:
             task.set_leader(0 in owned)
 
-    def on_expired(self, partition: TopicPartition, count: int) -> None:
-        if partition.topic in (self.plan.topics.input, *self.plan.topics.retries):
-            metrics.EXPIRED.labels(self.plan.name).inc(count)
-            log.critical(
-                "LOST: Kafka deleted %d records of %s [%d] before they were read. Going on from "
-                "the oldest that is left: send the others again from their source",
-                count,
-                *partition,
-            )
+    def on_expired(self, expiry: Expiry) -> None:
+        if expiry.partition.topic in (self.plan.topics.input, *self.plan.topics.retries):
+            expiry.report(self.plan.name)
+
+    async def warn_of_keys(self) -> None:
+        for finding in await survey_keys(self.plan, self._app.kafka):
+            log.warning("%s: %s", finding.resource, finding.detail)
 
     async def exit_when_stuck(self) -> None:
         """Liveness fails as soon as all calls hang. This ends a worker that nothing probes."""

@@ -51,4 +51,4 @@ class MessageMonitor(faust.Monitor):
 
 def _count(message: Message) -> int:
     assert isinstance(message.value, Batch)
-    return len(message.value.records)
+    return message.value.length

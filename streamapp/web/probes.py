@@ -73,8 +73,8 @@ class Probes:
             for monitor in self._monitors
             if monitor.problem
         )
-        if self._app.batches.problem:
-            yield f"kafka: {self._app.batches.problem}"
+        if problem := self._app.batches.problem or self._app.batches.commits.problem:
+            yield f"kafka: {problem}"
         for runner in self._runners:
             if runner.tables.recovering:
                 yield f"{runner.plan.name} is recovering its table"

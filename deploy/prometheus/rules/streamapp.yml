@@ -26,6 +26,14 @@ groups:
           summary: "Worker {{ $labels.instance }} is not ready"
           runbook_url: docs/runbooks.md#streamappnotready
 
+      - alert: StreamappCommitsFailing
+        expr: increase(streamapp_commit_failures_total[2m]) > 2
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: "Worker {{ $labels.instance }} cannot commit its offsets"
+          runbook_url: docs/runbooks.md#streamappcommitsfailing
+
       - alert: StreamappDependencyDown
         expr: min by (pipeline, dependency) (streamapp_dependency_up) == 0
         for: 2m

@@ -3,7 +3,7 @@
 from aiokafka import ConsumerRebalanceListener, TopicPartition
 from aiokafka.errors import KafkaError
 
-from streamapp.connections.kafka.client import TIMEOUT, Kafka
+from streamapp.connections.kafka.client import TIMEOUT, Kafka, PartlyWritten
 from streamapp.connections.kafka.internals import Consumer
 
 __all__ = [
@@ -12,5 +12,6 @@ __all__ = [
     "ConsumerRebalanceListener",
     "Kafka",
     "KafkaError",
+    "PartlyWritten",
     "TopicPartition",
 ]

@@ -2,9 +2,10 @@
 
 import asyncio
 import contextlib
+import random
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator, Sequence, Set
 from typing import Any
 
 from aiokafka.errors import (
@@ -26,6 +27,8 @@ from streamapp.connections.kafka.internals import (
     apply_patches,
     close_quietly,
 )
+from streamapp.connections.kafka.sharing import SharedRequest
+from streamapp.connections.kafka.throttle import Throttle, throttle_of
 from streamapp.dependency import Dependency
 from streamapp.errors import DependencyDown
 from streamapp.records import MAX_RECORD, Outgoing
@@ -34,8 +37,19 @@ from streamapp.settings.model import KafkaSettings
 
 TIMEOUT = 10.0
 """For one request, or one confirmed write."""
+FETCH_BYTES = 8 * 2**20
+_THROTTLED_BATCH = 2**15
+"""A quota's silence grows with the request, and keeps this worker's other writes waiting too."""
 
 apply_patches()
+
+
+class PartlyWritten(DependencyDown):
+    """A write has failed after Kafka had confirmed this many of its records, perhaps none."""
+
+    def __init__(self, reason: str, confirmed: int) -> None:
+        super().__init__("kafka", reason)
+        self.confirmed = confirmed
 
 
 class Kafka(Dependency):
@@ -51,6 +65,8 @@ class Kafka(Dependency):
         self._connecting = asyncio.Lock()
         self._closing: set[asyncio.Task[None]] = set()
         self._tls = settings.tls.context()
+        self._throttle = throttle_of(settings.prefix, "writes")
+        self._counts = SharedRequest(self._count_partitions)
 
     def client_options(self) -> dict[str, Any]:
         options: dict[str, Any] = {
@@ -72,37 +88,46 @@ class Kafka(Dependency):
     async def write(self, topic: str, partition: int, records: Sequence[Outgoing]) -> int:
         """Append records in order, and return the last one's offset once all are confirmed.
 
-        After `DependencyDown`, any first part of them may have been written.
+        Under a quota it takes as long as that needs. After `PartlyWritten`, more of them may have
+        been written than were confirmed.
         """
-        offset = -1
-        async with self._producing() as producer:
-            async with asyncio.timeout(TIMEOUT):
-                if partition not in await producer.partitions_for(topic):
-                    raise DependencyDown("kafka", f"{topic} has no partition {partition}")
-            for batch in _batches(producer, records):
-                # One at a time: a later batch must not land ahead of one that failed.
+        offset, count = -1, 0
+        try:
+            async with self._producing() as producer:
                 async with asyncio.timeout(TIMEOUT):
-                    asked = time.time()
-                    confirmed = await (await producer.send_batch(batch, topic, partition=partition))
-                offset = confirmed.offset + batch.record_count() - 1
-                if confirmed.timestamp > 0:  # the broker stamps this topic's records itself
-                    clock.learn(confirmed.timestamp / 1000, asked)
-        self.sent[topic] += len(records)
+                    if partition not in await producer.partitions_for(topic):
+                        raise DependencyDown("kafka", f"{topic} has no partition {partition}")
+                for batch in _batches(producer, records, self._throttle):
+                    # One at a time: a later batch must not land ahead of one that failed.
+                    async with self._throttle.timeout(TIMEOUT):
+                        asked = time.time()
+                        confirmed = await producer.append(batch, topic, partition)
+                    offset = confirmed.offset + batch.record_count() - 1
+                    count += batch.record_count()
+                    if confirmed.timestamp > 0:  # the broker stamps this topic's records itself
+                        clock.learn(confirmed.timestamp / 1000, asked)
+        except DependencyDown as down:
+            raise PartlyWritten(down.reason, count) from None
+        finally:
+            self.sent[topic] += count
         return offset
 
     async def check(self) -> None:
-        async with self._producing() as producer, asyncio.timeout(TIMEOUT):
-            if not await producer.client.force_metadata_update():
-                raise ConnectionError("no broker answers")
+        await self.partition_counts([])
 
-    async def partition_counts(self, topics: Iterable[str]) -> dict[str, int]:
+    async def partition_counts(self, topics: Collection[str]) -> dict[str, int]:
         """Zero for a topic that is not there, and nothing for one in any other trouble."""
+        counts = await self._counts.ask(topics)
+        return {topic: counts[topic] for topic in topics if topic in counts}
+
+    async def _count_partitions(self, topics: Set[str]) -> dict[str, int]:
         request = MetadataRequest(list(topics), allow_auto_topic_creation=False)
-        async with self._producing() as producer, asyncio.timeout(TIMEOUT):
+        async with self._producing() as producer:
             client = producer.client
             brokers = [broker.nodeId for broker in client.cluster.brokers()]
-            for broker in brokers:
-                with contextlib.suppress(KafkaError):  # the others can answer as well
+            for broker in random.sample(brokers, len(brokers)):
+                # The others can answer as well, and aiokafka gives each the usual timeout.
+                with contextlib.suppress(KafkaError):
                     response = await client.send(broker, request)
                     return {
                         name: len(partitions)
@@ -127,6 +152,7 @@ class Kafka(Dependency):
             auto_offset_reset="earliest",
             isolation_level="read_committed",
             fetch_max_wait_ms=2000 if patient else 20,
+            fetch_max_bytes=FETCH_BYTES,
         )
         async with self._session(consumer.start, consumer.stop):
             yield consumer
@@ -206,13 +232,14 @@ class Kafka(Dependency):
             task.add_done_callback(self._closing.discard)
 
 
-def _batches(producer: Producer, records: Sequence[Outgoing]) -> Iterator[Any]:
-    batch, now = producer.create_batch(), int(clock.now() * 1000)
+def _batches(producer: Producer, records: Sequence[Outgoing], throttle: Throttle) -> Iterator[Any]:
+    batch, now, small = producer.create_batch(), int(clock.now() * 1000), throttle.recent
     for key, value, pairs in records:
         headers = list(pairs)
-        if batch.append(timestamp=now, key=key, value=value, headers=headers) is None:
+        full = small and batch.size() >= _THROTTLED_BATCH
+        if full or batch.append(timestamp=now, key=key, value=value, headers=headers) is None:
             yield batch
-            batch = producer.create_batch()
+            batch, small = producer.create_batch(), throttle.recent
             batch.append(timestamp=now, key=key, value=value, headers=headers)
     if records:
         yield batch

@@ -1,6 +1,6 @@
 """The control topic: small facts that every worker and command must agree on."""
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Mapping
 from typing import TypeVar
 
 import msgspec
@@ -44,8 +44,14 @@ class ControlTopic:
         self._partition = TopicPartition(control_topic(kafka.settings.prefix), 0)
 
     async def write(self, key: str, fact: object | None) -> None:
-        value = None if fact is None else encode(fact)
-        await self._kafka.write(self._partition.topic, 0, [(key.encode(), value, [])])
+        await self.write_all({key: fact})
+
+    async def write_all(self, facts: Mapping[str, object | None]) -> None:
+        records = [
+            (key.encode(), None if fact is None else encode(fact), ())
+            for key, fact in facts.items()
+        ]
+        await self._kafka.write(self._partition.topic, 0, records)
 
     async def read(self) -> ControlState:
         state = ControlState()

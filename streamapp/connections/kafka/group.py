@@ -3,7 +3,7 @@
 import asyncio
 import time
 
-from streamapp.connections.kafka.client import TIMEOUT, Kafka
+from streamapp.connections.kafka.client import FETCH_BYTES, TIMEOUT, Kafka
 from streamapp.connections.kafka.internals import Consumer
 
 REBALANCE_GRACE = 5.0
@@ -36,9 +36,8 @@ class GroupConsumer(Consumer):
             rebalance_timeout_ms=int(rebalance * 1000),
             max_poll_interval_ms=2**31 - 1,  # a hold may last for days
             metadata_max_age_ms=30_000,
-            fetch_max_wait_ms=50,
-            fetch_max_bytes=8 * 2**20,
-            consumer_timeout_ms=1000,
+            fetch_max_bytes=FETCH_BYTES,
+            consumer_timeout_ms=5000,
         )
 
     async def connect(self) -> None:

@@ -4,25 +4,51 @@ To move the pinned version, read this file against the new source.
 """
 
 import asyncio
+import math
 import time
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
+from weakref import WeakKeyDictionary
 
 import aiokafka.client
+import aiokafka.consumer.consumer
 import aiokafka.consumer.fetcher
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient
+from aiokafka.client import AIOKafkaClient
 from aiokafka.conn import AIOKafkaConnection, CloseReason
+from aiokafka.consumer.fetcher import Fetcher, FetchError
 from aiokafka.errors import KafkaConnectionError, KafkaError
+from aiokafka.protocol.fetch import FetchRequest
 from aiokafka.protocol.metadata import MetadataRequest
-from aiokafka.record.default_records import _DefaultRecordBatchPy
+from aiokafka.protocol.produce import ProduceRequest
 from aiokafka.record.memory_records import _MemoryRecordsPy
+
+from streamapp.connections.kafka.throttle import Throttle, Traffic, throttle_of
+from streamapp.connections.kafka.unpacking import HEADER_COST, RecordBatch
+from streamapp.records import Record
 
 _CLOSE_TIMEOUT = 1.0
 _CONNECT_TIMEOUT = 5.0
 _PREFETCH_BACKOFF = 0.01
 """How long a partition whose records have not been taken yet delays the fetch for the others."""
+_PREFETCH_BYTES = 32 * 2**20
+_SHORT_WAIT_MS = 50
+_MAX_RECORDS = 2000
+_RECORD_COST = 300
+"""What Python spends on a record, beyond its key, value and headers."""
+_TRAFFIC: dict[type, Traffic] = {ProduceRequest: "writes", FetchRequest: "reads"}
+
+_Room: TypeAlias = Callable[[TopicPartition], int]
+
+
+class Fetched(NamedTuple):
+    """Consecutive records of one partition, and the bytes of memory that they take."""
+
+    partition: TopicPartition
+    records: list[Record]
+    size: int
 
 
 class Consumer(AIOKafkaConsumer):  # type: ignore[misc]
@@ -37,10 +63,38 @@ class Consumer(AIOKafkaConsumer):  # type: ignore[misc]
             partition: commit.offset for partition, commit in found.items() if commit.offset >= 0
         }
 
+    @property
+    def throttle(self) -> Throttle:
+        return throttle_of(self._client._client_id, "reads")
+
+    async def take(self, room: _Room, timeout: float) -> Fetched | None:
+        """The next records of one partition, or None if there were none within the timeout.
+
+        ``room`` gives the bytes that a partition may have now, which the last record can exceed,
+        or zero. Call `wake` when it grows.
+        """
+        deadline = time.monotonic() + timeout
+        self._coordinator.check_errors()
+        with self._subscription.fetch_context():
+            while not (fetched := self._fetcher.take(room)):
+                if (left := deadline - time.monotonic()) <= 0:
+                    return None
+                waiter = self._fetcher._create_fetch_waiter()
+                try:
+                    if (await asyncio.wait([waiter], timeout=left))[0]:
+                        waiter.result()
+                finally:
+                    waiter.cancel()
+        assert isinstance(fetched, Fetched)
+        return fetched
+
+    def wake(self) -> None:
+        for waiter in self._fetcher._fetch_waiters:
+            self._fetcher._notify(waiter)
+
     def set_fetch_wait(self, milliseconds: int) -> None:
-        """How long the broker may hold the next fetch requests while it has no records."""
-        self._fetcher._fetch_max_wait_ms = milliseconds
-        self._fetcher._prefetch_backoff = _PREFETCH_BACKOFF
+        """How long the broker may hold a request for all partitions while it has no records."""
+        self._fetcher.longest_wait_ms = milliseconds
 
     def raise_background_errors(self) -> None:
         self._coordinator.check_errors()
@@ -102,6 +156,11 @@ class Consumer(AIOKafkaConsumer):  # type: ignore[misc]
 class Producer(AIOKafkaProducer):  # type: ignore[misc]
     """aiokafka's producer, with a way to stop while the broker is away."""
 
+    async def append(self, batch: Any, topic: str, partition: int) -> Any:
+        """`send_batch` without its timeout for the wait in line, which a quota can exceed."""
+        place = TopicPartition(topic, partition)
+        return await (await self._message_accumulator.add_batch(batch, place, math.inf))
+
     async def abandon(self) -> None:
         """Stop without flushing, which `stop` alone would attempt until the batches expire."""
         self._message_accumulator.fail_all(KafkaError("the connection was given up"))
@@ -130,7 +189,9 @@ async def close_quietly(close: Callable[[], Awaitable[object]]) -> None:
 def apply_patches() -> None:
     aiokafka.client.MetadataRequest = _asking_only
     aiokafka.consumer.fetcher.MemoryRecords = _Records
-    AIOKafkaConnection.send = _unless_broken(AIOKafkaConnection.send)
+    aiokafka.consumer.consumer.Fetcher = _Fetcher
+    AIOKafkaClient.send = _apart(AIOKafkaClient.send)
+    AIOKafkaConnection.send = _unless_broken(_within_quota(AIOKafkaConnection.send))
     AIOKafkaConnection._send_sasl_token = _unless_broken(AIOKafkaConnection._send_sasl_token)
 
 
@@ -151,40 +212,142 @@ def _unless_broken(send: Callable[..., Any]) -> Callable[..., Any]:
     return guarded
 
 
-class _Records(_MemoryRecordsPy):  # type: ignore[misc]
-    """Kafka accepts a header whose name is not UTF-8, and aiokafka could never read past it."""
+def _apart(send: Callable[..., Any]) -> Callable[..., Any]:
+    """Records get connections of their own, so that no question waits for a quota or a fetch."""
 
-    def next_batch(self) -> "_LenientBatch":
-        raw = self._next_slice
-        return _LenientBatch(super().next_batch(), raw)
-
-
-class _LenientBatch:
-    def __init__(self, batch: Any, raw: memoryview) -> None:
-        self._batch = batch
-        self._raw = raw
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._batch, name)
-
-    def __next__(self) -> Any:
-        return next(self._batch)
-
-    def __iter__(self) -> Iterator[Any]:
+    async def routed(client: AIOKafkaClient, broker: int, request: Any, **options: Any) -> Any:
+        if not (traffic := _TRAFFIC.get(type(request))):
+            return await send(client, broker, request, **options)
         try:
-            yield from self._batch
-        except UnicodeDecodeError:
-            # From the start again: the fetcher skips the offsets that it has had.
-            slow = _DefaultRecordBatchPy(self._raw)
-            slow._maybe_uncompress()
-            slow._buffer = _Lenient(slow._buffer)
-            yield from slow
+            return await send(client, broker, request, group=traffic)
+        except asyncio.CancelledError:
+            # The broker would keep the next request waiting behind the one that we gave up.
+            if connection := client._conns.pop((broker, traffic), None):
+                connection.close()
+            raise
+
+    return routed
 
 
-class _Lenient(bytes):
-    def __getitem__(self, index: Any) -> Any:
-        found = super().__getitem__(index)
-        return _Lenient(found) if isinstance(index, slice) else found
+def _within_quota(send: Callable[..., Any]) -> Callable[..., Any]:
+    """aiokafka overlooks an announced silence, times out in it, and sends the request again."""
+    silent_until: WeakKeyDictionary[AIOKafkaConnection, float] = WeakKeyDictionary()
 
-    def decode(self, encoding: str = "utf-8", errors: str = "backslashreplace") -> str:
-        return super().decode(encoding, errors)
+    async def heed(connection: AIOKafkaConnection, traffic: Traffic, reply: Awaitable[Any]) -> Any:
+        response = await reply
+        if seconds := getattr(response, "throttle_time_ms", 0) / 1000:
+            silent_until[connection] = time.monotonic() + seconds
+            throttle_of(connection._client_id, traffic).impose(seconds)
+        return response
+
+    def patient(connection: AIOKafkaConnection, request: Any, **options: Any) -> Any:
+        usual = connection._request_timeout
+        connection._request_timeout += max(silent_until.get(connection, 0) - time.monotonic(), 0)
+        try:
+            reply = send(connection, request, **options)
+        finally:
+            connection._request_timeout = usual
+        return heed(connection, _TRAFFIC.get(type(request), "requests"), reply)
+
+    return patient
+
+
+class _Fetcher(Fetcher):  # type: ignore[misc]
+    """Bounds in bytes what is fetched ahead and what is handed out. aiokafka counts records."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options, prefetch_backoff=_PREFETCH_BACKOFF)
+        self.longest_wait_ms: int = self._fetch_max_wait_ms
+        self._set_aside: set[TopicPartition] = set()
+        self._last: TopicPartition | None = None
+
+    def take(self, room: _Room) -> Fetched | None:
+        if self._subscriptions.reassignment_in_progress:
+            return None
+        if self._last in self._records and not room(self._last):
+            self._records.move_to_end(self._last)  # the others have their turn first
+        self._make_way(room)
+        for partition, result in list(self._records.items()):
+            if not (limit := self._subscriptions.is_assigned(partition) and room(partition)):
+                continue
+            if isinstance(result, FetchError):
+                self._drop(partition)
+                result.check_raise()
+            records, size = _drain(result, limit) if result.check_assignment(partition) else ([], 0)
+            if not result.has_more():
+                self._drop(partition)
+            if records:
+                self._last = partition
+                return Fetched(partition, records, size)
+        return None
+
+    def _make_way(self, room: _Room) -> None:
+        """Records that nobody can take yet must not fill the buffer. They can be fetched again."""
+        self._set_aside = set(filter(self._subscriptions.is_assigned, self._set_aside))
+        for partition in list(filter(room, self._set_aside)):
+            self._set_aside.remove(partition)
+            self._subscriptions.resume(partition)
+        for partition in list(self._records):
+            if not self._is_full():
+                break
+            if self._subscriptions.is_assigned(partition) and not room(partition):
+                self._set_aside.add(partition)
+                self._subscriptions.pause(partition)
+                self._drop(partition)
+
+    def _drop(self, partition: TopicPartition) -> None:
+        del self._records[partition]
+        self._notify(self._wait_consume_future)
+
+    def _is_full(self) -> bool:
+        """The largest does not count: alone over the limit, it would be unpacked over and over."""
+        sizes = [
+            result._partition_records._records.memory
+            for result in self._records.values()
+            if not isinstance(result, FetchError) and result.has_more()
+        ]
+        return bool(sum(sizes) - max(sizes, default=0) > _PREFETCH_BYTES)
+
+    def _get_actions_per_node(self, assignment: Any) -> Any:
+        # A request leaves out the partitions whose records wait here, and then must not last long.
+        self._fetch_max_wait_ms = self.longest_wait_ms
+        if self._records or self._set_aside:
+            self._fetch_max_wait_ms = min(self.longest_wait_ms, _SHORT_WAIT_MS)
+        fetches, *others = super()._get_actions_per_node(assignment)
+        return [] if self._is_full() else fetches, *others
+
+
+def _drain(result: Any, limit: int) -> tuple[list[Record], int]:
+    """`FetchResult.getall`, with a limit in bytes."""
+    records, size, exhausted = [], 0, False
+    for record in result._partition_records:
+        records.append(record)
+        size += record.serialized_key_size + record.serialized_value_size + _RECORD_COST
+        for name, value in record.headers:
+            size += len(name) + len(value or b"") + HEADER_COST
+        if size >= limit or len(records) >= _MAX_RECORDS:
+            break
+    else:
+        exhausted = True
+    result._update_position()
+    if exhausted:
+        result._partition_records = None
+    return records, size
+
+
+class _Records(_MemoryRecordsPy):  # type: ignore[misc]
+    """One partition's part of a fetch, as our own record batches."""
+
+    _batch: RecordBatch | None = None
+
+    @property
+    def memory(self) -> int:
+        return len(self._buffer) + (self._batch.memory if self._batch else 0)
+
+    def next_batch(self) -> Any:
+        raw = self._next_slice
+        if raw[self.MAGIC_OFFSET] < 2:  # the format from before Kafka 0.11
+            return super().next_batch()
+        self._cache_next()
+        self._batch = RecordBatch(raw)
+        return self._batch

@@ -9,6 +9,7 @@ from functools import partial
 from aiokafka.admin import NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from aiokafka.errors import (
+    InvalidReplicationFactorError,
     TopicAlreadyExistsError,
     TopicAuthorizationFailedError,
     UnknownTopicOrPartitionError,
@@ -18,6 +19,7 @@ from aiokafka.errors import (
 from streamapp.connections.kafka import acls
 from streamapp.connections.kafka.client import TIMEOUT, Kafka
 from streamapp.connections.kafka.control import ControlTopic
+from streamapp.connections.kafka.replicas import ENOUGH, default_replicas
 from streamapp.dependency import Dependency, Finding
 from streamapp.errors import DependencyDown, SetupError
 from streamapp.records import MAX_RECORD, Layout, control_topic
@@ -70,7 +72,6 @@ class TopicLayout(Dependency):
 
     async def check(self) -> None:
         self._complete = True
-        await self._kafka.check()
         counts = await self._kafka.partition_counts(self._wanted)
         changed = [name for name, count in counts.items() if count != self._wanted[name].partitions]
         if not changed:
@@ -118,14 +119,13 @@ class TopicLayout(Dependency):
     async def _describe(self) -> int:
         """Fill `found`, and return how many replicas a new topic should have."""
         async with self._kafka.admin() as admin, asyncio.timeout(TIMEOUT):
-            brokers = len((await admin.describe_cluster())["brokers"])
             self._denials = await acls.survey_acls(admin, self._kafka.settings, self._wanted)
             # Naming a topic here would make a broker with default settings create it.
-            known = [
-                described
-                for described in await admin.describe_topics()
-                if described["topic"] in self._wanted
-            ]
+            visible = await admin.describe_topics()
+            known = [described for described in visible if described["topic"] in self._wanted]
+            replicas = self._kafka.settings.replication
+            if missing := self._wanted.keys() - {described["topic"] for described in known}:
+                replicas = replicas or await default_replicas(admin, visible, min(missing))
             resources = [
                 ConfigResource(ConfigResourceType.TOPIC, described["topic"]) for described in known
             ]
@@ -145,7 +145,7 @@ class TopicLayout(Dependency):
             if described["partitions"]
             and described["error_code"] != UnknownTopicOrPartitionError.errno
         }
-        return self._kafka.settings.replication or min(brokers, 3)
+        return replicas or ENOUGH
 
     async def _create(self, topics: list[Topic], replicas: int) -> None:
         """The first finding's call creates them all, in one request."""
@@ -161,6 +161,12 @@ class TopicLayout(Dependency):
             error = for_code(code)
             if code and error.retriable:
                 raise DependencyDown("kafka", f"cannot create {name} yet: {error.__name__}")
+            if error is InvalidReplicationFactorError and not self._kafka.settings.replication:
+                raise DependencyDown(
+                    "kafka",
+                    f"too few brokers are up for {replicas} replicas of {name}. "
+                    "Start the others, or set kafka.replication",
+                )
             if code and error is not TopicAlreadyExistsError:
                 denied = error is TopicAuthorizationFailedError
                 raise SetupError(

@@ -10,7 +10,7 @@ from streamapp.connections.kafka.client import TIMEOUT
 from streamapp.connections.kafka.internals import Consumer
 from streamapp.records import Record
 
-BATCH = 2000
+_BATCH_BYTES = 4 * 2**20
 
 
 async def watermarks(
@@ -34,19 +34,19 @@ async def read(
     for partition, offsets in unread.items():
         consumer.seek(partition, offsets.start)
     while unread:
-        fetched: dict[TopicPartition, list[Record]] = {}
+        fetched = None
         ended: list[TopicPartition] = []
-        async with asyncio.timeout(TIMEOUT):
+        async with consumer.throttle.timeout(TIMEOUT):
             # The position, not the last record, shows the end: a range can close with a gap.
             while not (fetched or ended):
-                fetched = await consumer.getmany(*unread, timeout_ms=200, max_records=BATCH)
+                fetched = await consumer.take(lambda _: _BATCH_BYTES, timeout=0.2)
                 ended = [
                     partition
-                    for partition in unread
+                    for partition in ([fetched.partition] if fetched else unread)
                     if await consumer.position(partition) >= unread[partition].stop
                 ]
-        for partition, records in fetched.items():
-            stop = unread[partition].stop
+        if fetched:
+            records, stop = fetched.records, unread[fetched.partition].stop
             if records[-1].offset >= stop:
                 records = [record for record in records if record.offset < stop]
             if records:
