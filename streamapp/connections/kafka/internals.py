@@ -296,7 +296,8 @@ class _Fetcher(Fetcher):  # type: ignore[misc]
                 self._drop(partition)
 
     def _drop(self, partition: TopicPartition) -> None:
-        del self._records[partition]
+        if unread := getattr(self._records.pop(partition), "_partition_records", None):
+            unread._records_iterator = None  # a cycle, which would keep its decompressor alive
         self._notify(self._wait_consume_future)
 
     def _is_full(self) -> bool:
