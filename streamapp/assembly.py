@@ -21,8 +21,9 @@ log = logging.getLogger("streamapp")
 
 def build(settings: Settings) -> Application:
     app, journal, plans = Application(settings), CrashJournal(), load_plans(settings)
-    runners = [_add_pipeline(app, plan, journal) for plan in plans]
-    control = ControlFollower(app.kafka, runners)
+    app.parking = [plan.name for plan in plans if plan.parks]
+    control = ControlFollower(app.kafka)
+    runners = [_add_pipeline(app, plan, journal, control) for plan in plans]
     reporter = Reporter(app, runners, control)
     pages = console.mount(app, plans, reporter)
     probes.Probes(app, runners).mount()
@@ -38,8 +39,8 @@ def build(settings: Settings) -> Application:
     return app
 
 
-def _add_pipeline(app: Application, plan: Plan, journal: CrashJournal) -> PipelineRunner:
-    runner = PipelineRunner(app, plan, journal)
+def _add_pipeline(app: Application, plan: Plan, journal: CrashJournal, control: ControlFollower) -> PipelineRunner:
+    runner = PipelineRunner(app, plan, journal, control)
     add_agents(app, runner)
     gauges.export(runner, app.batches)
     if plan.settings.postgres:

@@ -3,8 +3,10 @@
 import asyncio
 from collections.abc import Callable, Coroutine, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, TypeAlias
 
+from streamapp.connections.kafka.control import ControlState
 from streamapp.delivery.crashes import CrashJournal
 from streamapp.runtime import gc_tuning, watchdog
 from streamapp.runtime.application import Application
@@ -52,7 +54,7 @@ class Lifecycle:
             await runner.kafka_monitor.provisioned.wait()
         self._spawn(self._warn_of_keys)
         # 4. Learn what is paused, so that no message of a paused pipeline is handled.
-        self._spawn(self.control.run)
+        self._spawn(partial(self.control.run, self.on_control))
         await self.control.caught_up.wait()
         # 5. Report for the first time, so that a pause from now on waits for this worker too.
         self._spawn(self.reporter.run)
@@ -83,6 +85,10 @@ class Lifecycle:
         for runner in self.runners:
             runner.on_assigned(assignment)
         self.reporter.announce()
+
+    def on_control(self, state: ControlState) -> None:
+        for runner in self.runners:
+            runner.on_control(state)
 
     def on_expired(self, expiry: Expiry) -> None:
         for runner in self.runners:

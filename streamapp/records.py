@@ -476,6 +476,19 @@ class Pause(msgspec.Struct, tag="pause", kw_only=True):
     reason: str = ""
 
 
+class ParkedReport(msgspec.Struct, kw_only=True):
+    partitions: list[int]
+    """Those that it counts. One whose tables are still recovering is left out."""
+    messages: int
+    """They wait behind another of their key, or for their lane."""
+    bytes: int
+    blocked_keys: int
+    """They wait for a retry or a dead letter."""
+    held_lanes: int
+    full: bool
+    """An input partition waits, at ``max_parked``."""
+
+
 class PipelineReport(msgspec.Struct, kw_only=True):
     partitions: list[int]
     bridge: bool
@@ -489,6 +502,10 @@ class PipelineReport(msgspec.Struct, kw_only=True):
     hold_seconds: float
     dependencies: dict[str, str | None]
     """Each one's problem, or None while it is up."""
+    parked: ParkedReport | None = None
+    """None from a worker that does not say."""
+    paused_lanes: dict[str, bool] = {}
+    """For the latest that were paused: whether a call of it is still running."""
 
 
 class JobReport(msgspec.Struct, kw_only=True):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Set
 
 from streamapp import metrics
 from streamapp.errors import DependencyDown
-from tables.changelog import ProcessedTable
+from tables.processed import ProcessedTable
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ class OwnedTables:
         for task in self._recoveries.values():
             task.cancel()
         for partition in self._tables.keys() - partitions:
-            self._tables.pop(partition).store.close()
+            self._tables.pop(partition).close()
         self._recoveries = {
             partition: asyncio.create_task(self._recover(partition)) for partition in partitions
         }

@@ -6,24 +6,18 @@ import shutil
 from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple, cast
+from typing import cast
 
 import rocksdict
 
 from streamapp.errors import SetupError
+from tables.changelog import Checkpoint
 
 log = logging.getLogger(__name__)
 
 _FORMAT = "v1"
 _CHECKPOINT = b"\x00bookmark"  # no marker's key starts with a NUL
 _MEBIBYTE = 2**20
-
-
-class Checkpoint(NamedTuple):
-    """The last changelog record in the store. Its key shows whether the topic is still the same."""
-
-    offset: int
-    key: bytes
 
 
 class LocalStore:
@@ -113,11 +107,16 @@ class LocalStore:
         try:
             yield
         except Exception as error:  # rocksdict raises nothing more specific
-            shutil.rmtree(self._path, ignore_errors=True)
-            raise SetupError(
-                f"the local store {self._path} failed: {error}. Nothing is lost: make sure that "
-                "worker.data_dir has room and can be written, and start the worker again"
-            ) from None
+            raise failure(self._path, error) from None
+
+
+def failure(store: Path, error: Exception) -> SetupError:
+    """Deletes the store, so that the next start rebuilds it."""
+    shutil.rmtree(store, ignore_errors=True)
+    return SetupError(
+        f"the local store {store} failed: {error}. Nothing is lost: make sure that "
+        "worker.data_dir has room and can be written, and start the worker again"
+    )
 
 
 @cache

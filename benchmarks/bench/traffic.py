@@ -7,8 +7,7 @@ from hashlib import md5
 
 from agents.telegrams.reading import order_key
 from agents.telegrams.samples import heading_id, telegram
-from streamapp.bridges.base import partition_for
-from streamapp.records import VERSION, Envelope, Outgoing
+from streamapp.records import VERSION, Envelope, Outgoing, partition_for
 
 PARTITIONS = 4
 _REPEAT_EVERY = 20

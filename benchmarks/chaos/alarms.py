@@ -16,7 +16,7 @@ from yarl import URL
 from benchmarks.chaos.history import STRANGER, Ack, Kind, Sent
 from benchmarks.chaos.servers import PARTITIONS
 from benchmarks.chaos.traffic import Publish
-from streamapp.bridges.base import partition_for
+from streamapp.records import partition_for
 
 RATE = 2.0
 EXCHANGE = "dashboard.notifications"

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-import zlib
+import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
@@ -13,11 +13,11 @@ import msgspec
 from streamapp import metrics
 from streamapp.connections.kafka import Kafka, PartlyWritten, overflow
 from streamapp.delivery.crashes import CrashJournal
-from streamapp.delivery.decode import partition_key
+from streamapp.delivery.decode import TURN, partition_key
 from streamapp.delivery.ports import until_confirmed
 from streamapp.dependency import Dependency
 from streamapp.errors import DependencyDown
-from streamapp.records import MAX_BODY, MAX_NAME, Envelope, Outgoing
+from streamapp.records import MAX_BODY, MAX_NAME, Envelope, Outgoing, partition_for
 from streamapp.settings.plans import Plan
 
 log = logging.getLogger(__name__)
@@ -49,25 +49,39 @@ class InputProducer:
         """Like `write`, but raises `DependencyDown` rather than wait."""
         await self._write(arrivals, lambda write: write())
 
+    def key_of(self, envelope: Envelope, body: bytes) -> bytes:
+        """Runs the pipeline's code, unless this body has crashed the worker there before."""
+        safe = self._journal.begin_keying(body)
+        key = (
+            partition_key(self._plan.pipeline, envelope, body) if safe else envelope.origin.encode()
+        )
+        self._journal.end_keying()
+        return key
+
     async def _write(self, arrivals: Sequence[Arrival], writer: _Writer) -> None:
-        pipeline, count = self._plan.pipeline, self._plan.settings.kafka.partitions
-        partitions: defaultdict[int, list[Outgoing]] = defaultdict(list)
+        count, partitions = (
+            self._plan.settings.kafka.partitions,
+            defaultdict[int, list[Outgoing]](list),
+        )
+        pause = time.monotonic() + TURN
         for envelope, body in arrivals:
-            if len(body) > MAX_BODY:
-                kept = await writer(
-                    partial(overflow.keep, self._kafka, self._topics.overflow, body)
-                )
-                envelope, body = msgspec.structs.replace(envelope, overflow=kept), body[:_PREVIEW]
             # A sender chooses these two, and must not be able to make the record too large.
             if len(envelope.transport_id) > MAX_NAME or len(envelope.subject) > MAX_NAME:
                 envelope.transport_id = envelope.transport_id[:MAX_NAME]
                 envelope.subject = envelope.subject[:MAX_NAME]
-            # Finding the key runs the pipeline's code. A body that has crashed the worker there
-            # twice is keyed by its origin instead.
-            safe = self._journal.begin_keying(body)
-            key = partition_key(pipeline, envelope, body) if safe else envelope.origin.encode()
-            self._journal.end_keying()
+            if len(body) > MAX_BODY:
+                kept = await writer(
+                    partial(overflow.keep, self._kafka, self._topics.overflow, body)
+                )
+                # Under strict ordering it has to block its key, so the whole of it is read.
+                key = self.key_of(envelope, body if self._plan.parks else body[:_PREVIEW])
+                envelope, body = msgspec.structs.replace(envelope, overflow=kept), body[:_PREVIEW]
+            else:
+                key = self.key_of(envelope, body)
             partitions[partition_for(key, count)].append((key, body, envelope.as_headers()))
+            if time.monotonic() > pause:  # a slow decoder must not starve the heartbeats
+                await asyncio.sleep(0)
+                pause = time.monotonic() + TURN
         writes = [writer(partial(self._append, *part)) for part in partitions.items()]
         for result in await asyncio.gather(*writes, return_exceptions=True):
             if isinstance(result, BaseException):
@@ -88,11 +102,6 @@ class InputProducer:
             log.warning("The %s bridge is waiting: %s", self._plan.name, down)
         self._waiting = True
         await asyncio.sleep(1)
-
-
-def partition_for(key: bytes, count: int) -> int:
-    """CRC-32, as in librdkafka. Markers live in a key's partition, so this can never change."""
-    return zlib.crc32(key) % count
 
 
 class Bridge(Dependency):

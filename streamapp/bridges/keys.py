@@ -13,13 +13,12 @@ import signal
 from collections.abc import Iterator, Sequence
 from typing import NoReturn
 
-from streamapp.bridges.base import partition_for
 from streamapp.connections.kafka import TIMEOUT, Kafka, TopicPartition
 from streamapp.connections.kafka.ranges import read, watermarks
 from streamapp.delivery.decode import partition_key
 from streamapp.dependency import Finding
 from streamapp.errors import DependencyDown
-from streamapp.records import Envelope, Record, read_envelope, short_key
+from streamapp.records import Envelope, Record, partition_for, read_envelope, short_key
 from streamapp.settings.plans import Plan
 
 _RECORDS = 200

@@ -21,7 +21,7 @@ from streamapp.redaction import explain, printable
 from streamapp.replay import Bound, Replay, ReplayReport
 from streamapp.settings.bounds import in_words
 from streamapp.settings.plans import Plan, load_plan
-from tables.changelog import ProcessedTable
+from tables.processed import ProcessedTable
 
 _AGAIN = "The replay is not complete. It is safe to run the same command again"
 

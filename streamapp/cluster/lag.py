@@ -37,7 +37,7 @@ async def read_lags(kafka: Kafka, pipelines: Sequence[str]) -> list[PipelineLag]
             raise SetupError(f"the topic {missing[0]} does not exist: run `streamapp provision`")
     async with kafka.consumer(group=True) as consumer, asyncio.timeout(TIMEOUT):
         held = await watermarks(consumer, partitions)
-        committed = await consumer.committed_offsets(partitions)
+        committed = await consumer.committed_offsets(partitions, with_finished=True)
     state = await ControlTopic(kafka).read()
 
     def unread(*topics: str) -> int:

@@ -137,6 +137,10 @@ class Lanes:
         lane.hold = lane.hold or Hold(since, cause, next_probe, self._first_probe)
         lane.hold.since = min(lane.hold.since, since)
 
+    def forget_holds(self) -> None:
+        for lane in self._lanes.values():
+            lane.hold = None
+
     def probe_now(self, name: str) -> None:
         if hold := self.hold_of(name):
             hold.next_probe = 0.0

@@ -23,6 +23,7 @@ CREATE TABLE IF NOT EXISTS keys (
 ) WITHOUT ROWID;
 CREATE INDEX IF NOT EXISTS free ON keys (lane, probed, place)
     WHERE state IN ('behind', 'held') AND NOT released;
+CREATE INDEX IF NOT EXISTS blocked ON keys (state) WHERE state IN ('retry', 'dead');
 CREATE TABLE IF NOT EXISTS totals (messages INTEGER, bytes INTEGER, keys INTEGER, checkpoint BLOB);
 INSERT INTO totals SELECT 0, 0, 0, NULL WHERE NOT EXISTS (SELECT * FROM totals);
 

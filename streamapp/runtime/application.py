@@ -6,7 +6,7 @@ import logging
 from collections.abc import Callable, Collection, Coroutine, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NoReturn, Protocol
+from typing import Any, NoReturn, Protocol, cast
 
 import faust
 import mode
@@ -17,10 +17,10 @@ from faust.tables.manager import TableManager
 from faust.web.drivers.aiohttp import Web
 
 from streamapp.connections.kafka import Kafka
-from streamapp.errors import SetupError, StreamappError
+from streamapp.errors import SetupError, StreamappError, containing_panics
 from streamapp.redaction import explain
 from streamapp.runtime import data_dir, faust_commands, watchdog
-from streamapp.runtime.assignor import PipelineAssignor
+from streamapp.runtime.assignor import PipelineAssignor, Share
 from streamapp.runtime.consumer import BatchConsumer
 from streamapp.runtime.stats import MessageMonitor
 from streamapp.runtime.worker import Worker
@@ -89,6 +89,8 @@ class Application(faust.App):
         self.address = ""
         """The URL of this worker's pages, once they are served."""
         self.stopping = False
+        self.parking: list[str] = []
+        """The pipelines that have ordering or lanes here."""
         self.data_root = settings.worker.data_dir
         self._own_agents: dict[str, Sequence[str]] = {}
         self._leader_timers: list[str] = []
@@ -133,6 +135,11 @@ class Application(faust.App):
         return self.web.web_app
 
     @property
+    def share(self) -> Share:
+        """What the last rebalance gave this worker."""
+        return cast(PipelineAssignor, self.assignor).share
+
+    @property
     def grace(self) -> float:
         """How long work in flight may take at shutdown. The rest is for committing and closing."""
         return self.settings.worker.shutdown_timeout / 2
@@ -169,7 +176,8 @@ class Application(faust.App):
 
         async def run() -> None:
             try:
-                await job()
+                with containing_panics():
+                    await job()
             except Exception as error:
                 self.fail(error)
 

@@ -3,7 +3,8 @@
 One event is one partition's batch, and a partition has at most one batch in flight. So order
 holds, and no queue fills. The batches share a budget of bytes, but a topic can always have one,
 so that a pipeline or a retry that waits blocks no other.
-An offset moves only when an agent says so, and so never past an unfinished record.
+Delivery keeps a batch's slow calls after the batch has ended here. An offset moves only when
+delivery says so, and so never past an unfinished record.
 """
 
 import asyncio
@@ -42,10 +43,6 @@ class Batch(bytes):
     partition: TopicPartition
     assignment: "Assignment"
 
-    def acknowledge(self, last: Record) -> None:
-        """Everything up to this record is dealt with, and may be committed."""
-        self.assignment.offsets.positions[self.partition] = last.offset + 1
-
 
 class Assignment:
     """The partitions that this worker owns from one rebalance to the next."""
@@ -56,8 +53,9 @@ class Assignment:
         partitions: Set[TopicPartition],
         offsets: Offsets,
         dispatch: Callable[[Batch], Awaitable[None]],
+        on_error: Callable[[Exception], object],
     ) -> None:
-        self.scope = RevocationScope()
+        self.scope = RevocationScope(on_error)
         self.partitions = partitions
         self.offsets = offsets
         self.in_flight: dict[TopicPartition, Batch] = {}
@@ -71,9 +69,6 @@ class Assignment:
 
     def finish(self, batch: Batch) -> None:
         """The agent is through with this batch, so the partition may have its next."""
-        unfinished = self.offsets.positions[batch.partition] <= batch.records[-1].offset
-        if unfinished and not self.scope.revoked:
-            raise RuntimeError(f"a batch of {batch.partition} was dropped unfinished")
         del self.in_flight[batch.partition]
         batch.records = ()  # an agent keeps its last event until the next
         self._bytes -= batch.size
@@ -91,6 +86,7 @@ class Assignment:
                 while self.in_flight:
                     self._emptied.clear()
                     await self._emptied.wait()
+                await self.scope.drained()
         parting: list[Awaitable[object]] = [self.offsets.commit(_PARTING_TIMEOUT)]
         if not self._consumer.may_be_evicted:  # or the next owner's bookmarks may be newer
             parting.append(self.offsets.bookmark(_PARTING_TIMEOUT, final=True))
@@ -131,6 +127,7 @@ class Assignment:
 
     async def _hand_over(self, partition: TopicPartition, records: list[Record], size: int) -> None:
         await self.offsets.move_to(partition, records[0].offset)
+        self.offsets.read_to[partition] = records[-1].offset + 1
         while self._consumer.may_be_evicted:
             await asyncio.sleep(0.1)
         batch = self.in_flight[partition] = Batch()

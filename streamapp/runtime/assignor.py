@@ -14,6 +14,7 @@ from aiokafka.coordinator.protocol import (
     ConsumerProtocolMemberMetadata,
 )
 from faust.types import TP
+from msgspec.structs import replace
 
 from streamapp.records import VERSION, encode
 
@@ -24,6 +25,8 @@ class Share(msgspec.Struct):
     v: int = VERSION
     generation: int = 0
     partitions: dict[str, list[int]] = {}
+    parking: list[str] = []
+    """From a member: the pipelines for which it can park. To it: those for which all can."""
 
 
 def share_out(
@@ -56,11 +59,12 @@ class PipelineAssignor:
 
     def __init__(self, app: Any, replicas: int = 0) -> None:
         self._prefix = f"{app.conf.name}."
-        self._share = Share()
+        self._app = app
+        self.share = Share()
         self._assigned: set[TP] = set()
 
     def metadata(self, topics: Iterable[str]) -> ConsumerProtocolMemberMetadata:
-        return ConsumerProtocolMemberMetadata(self.version, list(topics), encode(self._share))
+        return ConsumerProtocolMemberMetadata(self.version, list(topics), encode(replace(self.share, parking=self._app.parking)))
 
     def assign(self, cluster: Any, members: Mapping[str, Any]) -> dict[str, Any]:
         before = {member: _share(metadata.user_data) for member, metadata in members.items()}
@@ -78,6 +82,8 @@ class PipelineAssignor:
             count = min(len(cluster.partitions_for_topic(name) or ()) for name in names)
             for member, partitions in share_out(count, claims, load).items():
                 shares[member].partitions[pipeline] = partitions
+                if all(pipeline in before[other].parking for other in claims):
+                    shares[member].parking.append(pipeline)
                 topics[member] += [(name, partitions) for name in sorted(names) if partitions]
                 load[member] += len(partitions)
         return {
@@ -86,7 +92,7 @@ class PipelineAssignor:
         }
 
     def on_assignment(self, assignment: Any) -> None:
-        self._share = _share(assignment.user_data)
+        self.share = _share(assignment.user_data)
         self._assigned = {TP(*partition) for partition in assignment.partitions()}
 
     # Faust's /assignment/ page asks for these two.

@@ -15,8 +15,14 @@ def export(runner: PipelineRunner, consumer: BatchConsumer) -> None:
     metrics.PARTITIONS.labels(name).set_function(lambda: len(runner.partitions))
     metrics.LAG.labels(name).set_function(partial(_lag, consumer, [topics.input]))
     metrics.RETRIES_WAITING.labels(name).set_function(partial(_lag, consumer, topics.retries))
-    metrics.OLDEST_SECONDS.labels(name).set_function(partial(_oldest_age, consumer, topics.input))
+    metrics.OLDEST_SECONDS.labels(name).set_function(partial(_oldest_age, runner, consumer))
     metrics.RETENTION_SECONDS.labels(name).set_function(partial(_retention, runner))
+    metrics.PARKED.labels(name).set_function(lambda: runner.parked().messages)
+    metrics.PARKED_BYTES.labels(name).set_function(lambda: runner.parked().bytes)
+    metrics.PARKED_FULL.labels(name).set_function(lambda: runner.parked().full)
+    metrics.BLOCKED_KEYS.labels(name).set_function(lambda: runner.parked().blocked_keys)
+    metrics.HELD_LANES.labels(name).set_function(lambda: runner.parked().held_lanes)
+    metrics.PAUSED_LANES.labels(name).set_function(lambda: len(runner.delivery.lanes.paused))
     for server in {monitor.dependency.name for monitor in runner.monitors}:
         metrics.DEPENDENCY_UP.labels(name, server).set_function(partial(_is_up, runner, server))
 
@@ -28,11 +34,14 @@ def _lag(consumer: BatchConsumer, topics: Sequence[str]) -> int:
     return sum(map(assignment.offsets.lag, ours))
 
 
-def _oldest_age(consumer: BatchConsumer, topic: str) -> float:
-    """Of the records in flight, which are older than all that wait behind them."""
+def _oldest_age(runner: PipelineRunner, consumer: BatchConsumer) -> float:
+    """Of the input records that are unfinished or in flight, which are older than all the rest."""
+    topic = runner.plan.topics.input
     batches = consumer.assignment.in_flight.values() if consumer.assignment else ()
-    heads = [batch.records[0] for batch in batches if batch.partition.topic == topic]
-    return max([0.0, *(clock.now() - record.timestamp / 1000 for record in heads)])
+    written = [batch.records[0].timestamp for batch in batches if batch.partition.topic == topic]
+    items = [intake.partition.unfinished.oldest(topic) for intake in runner.intakes.values()]
+    written += [item.watch.span.newest for item in items if item and item.watch]
+    return max([0.0, *(clock.now() - timestamp / 1000 for timestamp in written if timestamp >= 0)])
 
 
 def _retention(runner: PipelineRunner) -> float:

@@ -5,6 +5,7 @@ import contextlib
 from collections.abc import Callable, Iterable
 
 from streamapp.connections.kafka import Consumer, KafkaError, TopicPartition
+from streamapp.delivery.unfinished import Position
 from streamapp.errors import DependencyDown
 from streamapp.runtime.bookmarks import Bookmarks
 from streamapp.runtime.commits import CommitHealth
@@ -23,8 +24,12 @@ class Offsets:
     ) -> None:
         self.positions: dict[TopicPartition, int] = {}
         """The first record of each partition that is not dealt with."""
+        self.read_to: dict[TopicPartition, int] = {}
+        """The first that has not been handed to an agent."""
         self.committed: dict[TopicPartition, int] = {}
         self.ends: dict[TopicPartition, int] = {}
+        self._finished_beyond: dict[TopicPartition, int] = {}
+        self._committed_beyond: dict[TopicPartition, int] = {}
         self._consumer = consumer
         self._health = health
         self._bookmarks = bookmarks
@@ -33,7 +38,12 @@ class Offsets:
 
     def lag(self, partition: TopicPartition) -> int:
         end = self.ends.get(partition, 0)
-        return max(end - self.positions.get(partition, end), 0)
+        finished = self.positions.get(partition, end) + self._finished_beyond.get(partition, 0)
+        return max(end - finished, 0)
+
+    def acknowledge(self, partition: TopicPartition, position: Position) -> None:
+        self.positions[partition] = max(position.offset, self.positions[partition])
+        self._finished_beyond[partition] = position.finished_beyond
 
     async def load(self, partitions: list[TopicPartition]) -> None:
         committed = await self._consumer.committed_offsets(partitions)
@@ -41,18 +51,21 @@ class Offsets:
         self.ends = await self._consumer.end_offsets(partitions)
         for partition in partitions:
             self.committed[partition] = committed.get(partition, -1)
-            self.positions[partition] = committed.get(partition, starts[partition])
-            self._skip_expired(partition, starts[partition])
+            self.read_to[partition] = committed.get(partition, starts[partition])
+            self._report_expired(partition, starts[partition])
+            self.read_to[partition] = self.positions[partition] = max(self.read_to[partition], starts[partition])
             if partition not in committed and starts[partition]:
                 self._account_for(partition, starts[partition])
 
     async def move_to(self, partition: TopicPartition, offset: int) -> None:
         """The next record to read is at this offset."""
-        if offset > self.positions[partition]:
+        if offset > self.read_to[partition]:
             # A gap is harmless if a transaction's marker left it, and a loss if retention did.
             starts = await self._consumer.beginning_offsets([partition])
-            self._skip_expired(partition, min(starts[partition], offset))
-        self.positions[partition] = offset
+            self._report_expired(partition, min(starts[partition], offset))
+        if self.positions[partition] >= min(self.read_to[partition], offset):
+            self.positions[partition] = offset  # nothing before it is unfinished
+        self.read_to[partition] = offset
 
     async def refresh_ends(self, partitions: Iterable[TopicPartition]) -> None:
         if partitions := list(partitions):
@@ -60,10 +73,12 @@ class Offsets:
                 self.ends.update(await self._consumer.end_offsets(partitions))
 
     async def commit(self, timeout: float) -> None:
+        beyond = dict(self._finished_beyond)
         moved = {
             partition: offset
             for partition, offset in self.positions.items()
             if offset != self.committed[partition]
+            or beyond.get(partition, 0) != self._committed_beyond.get(partition, 0)
         }
         if not moved:
             if self._health.problem and not any(map(self.lag, self.positions)):
@@ -71,12 +86,13 @@ class Offsets:
             return
         try:
             async with asyncio.timeout(timeout):
-                await self._consumer.commit(moved)
+                await self._consumer.commit_with_counts(moved, beyond)
         except (KafkaError, TimeoutError) as error:
             self._health.failed(error)
         else:
             self._health.succeeded()
             self.committed.update(moved)
+            self._committed_beyond = beyond
 
     async def bookmark(self, timeout: float, *, final: bool = False) -> bool:
         """Return whether the bookmarks are up to date."""
@@ -97,7 +113,6 @@ class Offsets:
         if start > read:
             self._on_expired(Expiry(partition, start - read, committed=False, bookmark=bookmark))
 
-    def _skip_expired(self, partition: TopicPartition, start: int) -> None:
-        if start > self.positions[partition]:
-            self._on_expired(Expiry(partition, start - self.positions[partition]))
-            self.positions[partition] = start
+    def _report_expired(self, partition: TopicPartition, start: int) -> None:
+        if start > self.read_to[partition]:
+            self._on_expired(Expiry(partition, start - self.read_to[partition]))

@@ -8,11 +8,21 @@ from streamapp.bridges.base import Bridge, InputProducer
 from streamapp.bridges.keys import survey_keys
 from streamapp.bridges.sources import bridge_for
 from streamapp.connections.kafka.layout import TopicLayout
-from streamapp.delivery.batch import Delivery
+from functools import partial
+from streamapp.connections.kafka import TopicPartition
+from streamapp.connections.kafka.control import ControlState
+from streamapp.delivery.batch import PartitionDelivery
+from streamapp.delivery.context import Delivery
+from streamapp.delivery.dispatch import Dispatcher
+from streamapp.delivery.intake import Intake
+from streamapp.delivery.unfinished import Position
+from streamapp.runtime.control import ControlFollower
+from tables.parked import ParkedTopic
 from streamapp.delivery.breaker import CircuitBreaker
 from streamapp.delivery.crashes import CrashJournal
 from streamapp.delivery.health import HealthMonitor
 from streamapp.dependency import Dependency
+from streamapp.records import ParkedReport
 from streamapp.errors import SetupError
 from streamapp.runtime.application import Application
 from streamapp.runtime.assignment import Assignment
@@ -21,7 +31,7 @@ from streamapp.runtime.expiry import Expiry
 from streamapp.runtime.leader_task import LeaderTask
 from streamapp.runtime.producer import DeliveryProducer
 from streamapp.settings.plans import Plan
-from tables.changelog import ProcessedTable
+from tables.processed import ProcessedTable
 from tables.owned import OwnedTables
 
 log = logging.getLogger(__name__)
@@ -33,19 +43,22 @@ class PipelineRunner:
     It starts nothing: `streamapp.lifecycle` does that.
     """
 
-    def __init__(self, app: Application, plan: Plan, journal: CrashJournal) -> None:
+    def __init__(self, app: Application, plan: Plan, journal: CrashJournal, control: ControlFollower) -> None:
         self.plan = plan
         self.partitions: Set[int] = set()
         self.layout = TopicLayout(plan, app.kafka)
         self.tables = OwnedTables(plan.name, self._open_table)
+        self.intakes: dict[int, Intake] = {}
+        """Of the partitions whose tables have been recovered."""
         self.leader_tasks: list[LeaderTask] = []
         self.monitors: list[HealthMonitor] = []
         self.kafka_monitor = self._monitor(self.layout)
         self.breaker = CircuitBreaker(plan, [self._monitor(need) for need in plan.pipeline.needs])
         self._app = app
+        self._opened: dict[int, asyncio.Event] = {}
         bridge = bridge_for(plan)
         self.bridge = bridge and self._add_bridge(bridge, journal)
-        producer = DeliveryProducer(app.kafka, plan.topics, bridge)
+        producer = DeliveryProducer(app.kafka, plan.topics, bridge, control)
         self.delivery = Delivery(plan, producer, self.breaker, journal)
 
     def on_assigned(self, assignment: Assignment) -> None:
@@ -55,8 +68,45 @@ class PipelineRunner:
             log.info("Handling %s, partitions %s", self.plan.name, sorted(owned))
         self.partitions = owned
         self.tables.own(owned)
+        self.delivery.lanes.forget_holds()  # the parked entries say which lanes are held here now
+        self.intakes, self._opened = {}, {number: asyncio.Event() for number in owned}
+        all_park = self.plan.name in self._app.share.parking
+        if self.plan.parks and owned and not all_park:
+            log.warning(
+                "Ordering and lanes of %s begin only once every worker has them. Until then its "
+                "messages are handled as with loose ordering",
+                self.plan.name,
+            )
+        dispatcher = Dispatcher(self.delivery, assignment.scope)
+        for number in owned:
+            assignment.scope.spawn(partial(self._open, number, assignment, dispatcher, all_park))
         for task in self.leader_tasks:
             task.set_leader(0 in owned)
+
+    def on_control(self, state: ControlState) -> None:
+        self.breaker.paused = bool(state.pause_of(self.plan.name))
+        if self.plan.pipeline.lane:
+            lanes, before = self.delivery.lanes, self.delivery.lanes.paused
+            lanes.paused = state.paused_lanes(self.plan.name).keys()
+            if lanes.paused != before:
+                self.breaker.on_change()
+
+    def parked(self) -> ParkedReport:
+        stores = [intake.partition.parking.store for intake in self.intakes.values() if intake.partition.parking]
+        blocked, lanes = sum(store.blocked_keys() for store in stores), self.delivery.lanes
+        return ParkedReport(
+            partitions=sorted(self.intakes),
+            messages=sum(store.messages for store in stores) - blocked,
+            bytes=sum(store.size for store in stores),
+            blocked_keys=blocked,
+            held_lanes=sum(1 for _ in lanes.held()),
+            full=any(intake.full for intake in self.intakes.values()),
+        )
+
+    async def intake(self, partition: int) -> Intake:
+        """Waits while the partition's tables recover."""
+        await self._opened[partition].wait()
+        return self.intakes[partition]
 
     def on_expired(self, expiry: Expiry) -> None:
         if expiry.partition.topic in (self.plan.topics.input, *self.plan.topics.retries):
@@ -87,6 +137,20 @@ class PipelineRunner:
         self.leader_tasks.append(task)
         return runner
 
+    async def _open(
+        self, number: int, assignment: Assignment, dispatcher: Dispatcher, all_park: bool
+    ) -> None:
+        def acknowledge(topic: str, position: Position) -> None:
+            assignment.offsets.acknowledge(TopicPartition(topic, number), position)
+
+        async with assignment.scope.waiting():
+            table = await self.tables.ready(number)
+        partition = PartitionDelivery(dispatcher, table, table.parked, acknowledge, all_members_park=all_park)
+        self.intakes[number] = Intake(partition)
+        self._opened[number].set()
+
     def _open_table(self, partition: int) -> ProcessedTable:
-        app, lifetime = self._app, self.layout.marker_lifetime
-        return ProcessedTable(self.plan, partition, app.kafka, app.data_dir, lifetime)
+        where = self.plan, partition, self._app.kafka, self._app.data_dir
+        topic = self.layout.found.get(self.plan.topics.parked)
+        parked = topic and ParkedTopic(*where, topic.seconds("delete.retention.ms"))
+        return ProcessedTable(*where, self.layout.marker_lifetime, parked)

@@ -22,6 +22,7 @@ from streamapp.runtime.pipeline_runner import PipelineRunner
 _FORGET = 120.0
 """The silence after which another worker's report is deleted."""
 _RATE_SAMPLES = 4
+_MOST_LANES = 50
 _FAREWELL_TIMEOUT = 1.0
 
 
@@ -109,11 +110,19 @@ class Reporter:
                     dependencies={
                         monitor.dependency.name: monitor.problem for monitor in _worst_last(runner)
                     },
+                    parked=runner.parked(),
+                    paused_lanes=self._paused_lanes(runner),
                 )
                 for runner, count in zip(self._runners, counts, strict=True)
             },
             jobs=self.jobs(),
         )
+
+    def _paused_lanes(self, runner: PipelineRunner) -> dict[str, bool]:
+        lanes = runner.delivery.lanes
+        pauses = self.state.paused_lanes(runner.plan.name) if lanes.paused else {}
+        latest = sorted(pauses, key=lambda lane: pauses[lane].at)[-_MOST_LANES:]
+        return {lane: bool(lanes.running(lane)) for lane in latest}
 
 
 def _worst_last(runner: PipelineRunner) -> list[HealthMonitor]:

@@ -12,10 +12,11 @@ from hypothesis import strategies as st
 
 import streamapp
 from streamapp import Message, records
-from streamapp.bridges.base import partition_for
+from streamapp.records import partition_for
 from streamapp.runtime.assignor import share_out
 from streamapp.settings.backoff import Schedule
-from tables.store import Checkpoint, LocalStore
+from tables.changelog import Checkpoint
+from tables.store import LocalStore
 from tests.support.waiting import eventually
 
 quick = settings(max_examples=200, derandomize=True, deadline=None, database=None)
@@ -120,7 +121,8 @@ def test_a_full_disk_drops_the_store_and_names_the_remedy(tmp_path):
     """A limit on file size stands in for the disk."""
     code = f"""
 import os, pathlib, resource
-from tables.store import Checkpoint, LocalStore
+from tables.changelog import Checkpoint
+from tables.store import LocalStore
 store = LocalStore(pathlib.Path({str(tmp_path)!r}) / "store", lifetime=86400)
 resource.setrlimit(resource.RLIMIT_FSIZE, (2**20, 2**20))
 for offset in range(500):

@@ -6,8 +6,8 @@ import os
 import signal
 
 from streamapp.bridges import keys
-from streamapp.bridges.base import InputProducer, partition_for
-from streamapp.records import VERSION, Envelope
+from streamapp.bridges.base import InputProducer
+from streamapp.records import VERSION, Envelope, partition_for
 from tests.support.waiting import eventually
 
 

@@ -14,7 +14,8 @@ from benchmarks.bench.site import Site
 from benchmarks.bench.streams import Stream
 from benchmarks.bench.traffic import PARTITIONS, Traffic
 from benchmarks.bench.verify import Failed
-from tables.store import Checkpoint, LocalStore
+from tables.changelog import Checkpoint
+from tables.store import LocalStore
 
 BACKLOG = 80_000
 SHORT_BACKLOG = 3_000

@@ -22,10 +22,15 @@ class ControlState(dict[str, bytes]):
         except (KeyError, ValueError):
             return None
 
-    def pause_of(self, pipeline: str) -> Pause | None:
+    def pause_of(self, pipeline: str, lane: str = "") -> Pause | None:
         """The pause that is in force, if any."""
-        last = self.read(pause_key(pipeline), Pause)
+        last = self.read(pause_key(pipeline, lane), Pause)
         return last if last and last.paused else None
+
+    def paused_lanes(self, pipeline: str) -> dict[str, Pause]:
+        prefix = f"{pause_key(pipeline)}/"
+        lanes = [key.removeprefix(prefix) for key in self if key.startswith(prefix)]
+        return {lane: pause for lane in lanes if (pause := self.pause_of(pipeline, lane))}
 
     def apply(self, records: list[Record]) -> None:
         for record in records:

@@ -6,7 +6,7 @@ To move the pinned version, read this file against the new source.
 import asyncio
 import math
 import time
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 from weakref import WeakKeyDictionary
@@ -54,13 +54,21 @@ class Fetched(NamedTuple):
 class Consumer(AIOKafkaConsumer):  # type: ignore[misc]
     """aiokafka's consumer, with the controls that it has no public name for."""
 
+    async def commit_with_counts(
+        self, offsets: Mapping[TopicPartition, int], finished_beyond: Mapping[TopicPartition, int]
+    ) -> None:
+        """Each offset's metadata says how many later records have finished, so that lag is true."""
+        await self.commit({key: (at, str(finished_beyond.get(key) or "")) for key, at in offsets.items()})
+
     async def committed_offsets(
-        self, partitions: Iterable[TopicPartition]
+        self, partitions: Iterable[TopicPartition], *, with_finished: bool = False
     ) -> dict[TopicPartition, int]:
         """The group's offsets, in one request. A partition without one is left out."""
         found = await self._coordinator.fetch_committed_offsets(list(partitions))
         return {
-            partition: commit.offset for partition, commit in found.items() if commit.offset >= 0
+            partition: offset + (int(count) if with_finished and count and count.isdecimal() else 0)
+            for partition, (offset, count) in found.items()
+            if offset >= 0
         }
 
     @property

@@ -28,6 +28,7 @@ from streamapp.settings.plans import Plan
 _DAY = 86400.0
 _BATCH_OVERHEAD = 1000
 _SETTLING = 5.0
+_TOMBSTONES = {"delete.retention.ms": str(int(7 * _DAY * 1000))}
 _BROKER_TIME = {"message.timestamp.type": "LogAppendTime"}
 
 
@@ -60,7 +61,11 @@ class TopicLayout(Dependency):
         self._complete = False
         self._denials: list[Finding] = []
         self._changed_since: float | None = None
+        self._optional: Topic | None = None
+        """The parked topic of a pipeline that needs none. If it is there, it has to be drained."""
         self._wanted = {topic.name: topic for topic in _wanted(plan)}
+        if not plan.parks:
+            self._optional = self._wanted.pop(plan.topics.parked)
         self._layout = Layout(
             partitions=plan.settings.kafka.partitions,
             identity_fields=list(plan.pipeline.identity_fields),
@@ -122,6 +127,8 @@ class TopicLayout(Dependency):
             self._denials = await acls.survey_acls(admin, self._kafka.settings, self._wanted)
             # Naming a topic here would make a broker with default settings create it.
             visible = await admin.describe_topics()
+            if self._optional and any(self._optional.name == seen["topic"] for seen in visible):
+                self._wanted[self._optional.name] = self._optional
             known = [described for described in visible if described["topic"] in self._wanted]
             replicas = self._kafka.settings.replication
             if missing := self._wanted.keys() - {described["topic"] for described in known}:
@@ -196,11 +203,13 @@ class TopicLayout(Dependency):
         if topic.partitions != wanted.partitions:
             yield (
                 f"it has {topic.partitions} partitions, not {wanted.partitions}. A pipeline's "
-                "input, retry and changelog topics all have kafka.partitions, and the others one"
+                "input, retry, changelog and parked topics all have kafka.partitions, and the others one"
             )
         compacted = "compact" in topic.config.get("cleanup.policy", "")
         if compacted and "compact" not in wanted.config["cleanup.policy"]:
             yield "compaction would drop messages that share a key: set cleanup.policy=delete"
+        if topic.name == self._topics.parked and topic.config.get("cleanup.policy", "compact") != "compact":
+            yield "parked messages would expire: set cleanup.policy=compact"
         if int(topic.config.get("max.message.bytes", 2**31)) < MAX_RECORD + _BATCH_OVERHEAD:
             yield "a full batch would not fit: set max.message.bytes=1048588, Kafka's default"
 
@@ -255,6 +264,7 @@ def _wanted(plan: Plan) -> list[Topic]:
     return [
         *(Topic(name, count, expiring) for name in (topics.input, *topics.retries)),
         Topic(topics.changelog, count, _policy("compact,delete", kept + segment + _DAY, segment)),
+        Topic(topics.parked, count, _policy("compact", None, 3600) | _TOMBSTONES),
         Topic(topics.dead_letters, 1, _policy("delete", None, 7 * _DAY)),
         Topic(topics.overflow, 1, _policy("delete", None, 7 * _DAY)),
         # Its timestamps are the broker's, which is how workers learn Kafka's time.
