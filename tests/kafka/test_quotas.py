@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import struct
 
 from aiokafka import TopicPartition
@@ -9,6 +10,7 @@ from prometheus_client import REGISTRY
 
 from streamapp.bridges.base import InputProducer
 from streamapp.connections.kafka import client, ranges
+from streamapp.connections.kafka.internals import Producer
 from streamapp.records import VERSION, Envelope
 from tests.support.waiting import eventually
 
@@ -67,6 +69,21 @@ async def test_writes_wait_out_a_quota_and_write_nothing_twice(
     assert len(await site.records(jobs.topics.dead_letters)) == 3
     assert "Our writes are throttled by a Kafka quota" in caplog.text
     assert "bridge is waiting" not in caplog.text
+
+
+async def test_a_bridge_goes_on_from_the_last_confirmed_record(site, jobs, kafka, monkeypatch):
+    calls, append = itertools.count(), Producer.append
+
+    async def fail_the_second(*arguments):
+        if next(calls) == 1:
+            raise TimeoutError
+        return await append(*arguments)
+
+    monkeypatch.setattr(Producer, "append", fail_the_second)
+    arrivals = [(Envelope(VERSION, "one key", 0), b"%d" % n + bytes(600_000)) for n in range(3)]
+    await InputProducer(site.plan("jobs"), kafka).write(arrivals)
+    records = await site.records(jobs.topics.input)
+    assert [record.value[:1] for record in records] == [b"0", b"1", b"2"]
 
 
 async def test_reads_wait_out_a_quota(site, jobs, kafka, monkeypatch, caplog):
