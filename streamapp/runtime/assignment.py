@@ -20,6 +20,8 @@ from streamapp.runtime.offsets import Offsets
 
 _BUDGET = 32 * 2**20
 _BATCH_BYTES = 4 * 2**20
+_TOPIC_BYTES = 2**18
+"""What a topic may have in flight although others have spent the budget."""
 _POLL = 10.0
 _COMMIT_INTERVAL = 1.0
 _COMMIT_TIMEOUT = 5.0
@@ -117,10 +119,10 @@ class Assignment:
                 chore.cancel()
 
     def _room(self, partition: TopicPartition) -> int:
-        """Batches shrink as the budget runs out, down to one record."""
+        """Batches shrink as the budget runs out."""
         if partition in self.in_flight or partition not in self.offsets.positions:
             return 0
-        least = 0 if self._batches_of[partition.topic] else 1
+        least = 0 if self._batches_of[partition.topic] else _TOPIC_BYTES
         return max(min((_BUDGET - self._bytes) // 4, _BATCH_BYTES), least)
 
     async def _step_over_gaps(self) -> None:
