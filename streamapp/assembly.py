@@ -39,7 +39,9 @@ def build(settings: Settings) -> Application:
     return app
 
 
-def _add_pipeline(app: Application, plan: Plan, journal: CrashJournal, control: ControlFollower) -> PipelineRunner:
+def _add_pipeline(
+    app: Application, plan: Plan, journal: CrashJournal, control: ControlFollower
+) -> PipelineRunner:
     runner = PipelineRunner(app, plan, journal, control)
     add_agents(app, runner)
     gauges.export(runner, app.batches)

@@ -249,7 +249,9 @@ def _parts(
     pipeline: Pipeline, envelope: Envelope, body: bytes, headers: int
 ) -> list[tuple[Envelope, bytes]]:
     if envelope.overflow or len(body) > MAX_BODY:
+        cut = envelope.headers.get(records.CUT_HEADER, "")
         size = envelope.overflow.size if envelope.overflow else len(body)
+        size = int(cut) if cut.isdecimal() and len(cut) < 20 else size
         raise PermanentError(
             f"the body has {size:,} bytes, and the limit is {MAX_BODY:,}", kind="oversized"
         )

@@ -64,7 +64,9 @@ class PipelineAssignor:
         self._assigned: set[TP] = set()
 
     def metadata(self, topics: Iterable[str]) -> ConsumerProtocolMemberMetadata:
-        return ConsumerProtocolMemberMetadata(self.version, list(topics), encode(replace(self.share, parking=self._app.parking)))
+        return ConsumerProtocolMemberMetadata(
+            self.version, list(topics), encode(replace(self.share, parking=self._app.parking))
+        )
 
     def assign(self, cluster: Any, members: Mapping[str, Any]) -> dict[str, Any]:
         before = {member: _share(metadata.user_data) for member, metadata in members.items()}

@@ -114,7 +114,9 @@ class BatchConsumer(mode.Service, ConsumerRebalanceListener):  # type: ignore[mi
         self._app.on_rebalance_end()
         self._consumer.renew_session(time.monotonic())
         offsets = Offsets(self._consumer, self.commits, self._bookmarks, self._listener.on_expired)
-        self.assignment = Assignment(self._consumer, assigned, offsets, self._dispatch, self._app.fail)
+        self.assignment = Assignment(
+            self._consumer, assigned, offsets, self._dispatch, self._app.fail
+        )
         self.problem = None
         self._listener.on_assigned(self.assignment)
 

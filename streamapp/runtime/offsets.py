@@ -53,7 +53,9 @@ class Offsets:
             self.committed[partition] = committed.get(partition, -1)
             self.read_to[partition] = committed.get(partition, starts[partition])
             self._report_expired(partition, starts[partition])
-            self.read_to[partition] = self.positions[partition] = max(self.read_to[partition], starts[partition])
+            self.read_to[partition] = self.positions[partition] = max(
+                self.read_to[partition], starts[partition]
+            )
             if partition not in committed and starts[partition]:
                 self._account_for(partition, starts[partition])
 

@@ -3,36 +3,36 @@
 import asyncio
 import logging
 from collections.abc import Set
+from functools import partial
 
 from streamapp.bridges.base import Bridge, InputProducer
 from streamapp.bridges.keys import survey_keys
 from streamapp.bridges.sources import bridge_for
-from streamapp.connections.kafka.layout import TopicLayout
-from functools import partial
 from streamapp.connections.kafka import TopicPartition
 from streamapp.connections.kafka.control import ControlState
+from streamapp.connections.kafka.layout import TopicLayout
 from streamapp.delivery.batch import PartitionDelivery
+from streamapp.delivery.breaker import CircuitBreaker
 from streamapp.delivery.context import Delivery
+from streamapp.delivery.crashes import CrashJournal
 from streamapp.delivery.dispatch import Dispatcher
+from streamapp.delivery.health import HealthMonitor
 from streamapp.delivery.intake import Intake
 from streamapp.delivery.unfinished import Position
-from streamapp.runtime.control import ControlFollower
-from tables.parked import ParkedTopic
-from streamapp.delivery.breaker import CircuitBreaker
-from streamapp.delivery.crashes import CrashJournal
-from streamapp.delivery.health import HealthMonitor
 from streamapp.dependency import Dependency
-from streamapp.records import ParkedReport
 from streamapp.errors import SetupError
+from streamapp.records import ParkedReport
 from streamapp.runtime.application import Application
 from streamapp.runtime.assignment import Assignment
 from streamapp.runtime.bridge_runner import BridgeRunner
+from streamapp.runtime.control import ControlFollower
 from streamapp.runtime.expiry import Expiry
 from streamapp.runtime.leader_task import LeaderTask
 from streamapp.runtime.producer import DeliveryProducer
 from streamapp.settings.plans import Plan
-from tables.processed import ProcessedTable
 from tables.owned import OwnedTables
+from tables.parked import ParkedTopic
+from tables.processed import ProcessedTable
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +43,9 @@ class PipelineRunner:
     It starts nothing: `streamapp.lifecycle` does that.
     """
 
-    def __init__(self, app: Application, plan: Plan, journal: CrashJournal, control: ControlFollower) -> None:
+    def __init__(
+        self, app: Application, plan: Plan, journal: CrashJournal, control: ControlFollower
+    ) -> None:
         self.plan = plan
         self.partitions: Set[int] = set()
         self.layout = TopicLayout(plan, app.kafka)
@@ -92,7 +94,11 @@ class PipelineRunner:
                 self.breaker.on_change()
 
     def parked(self) -> ParkedReport:
-        stores = [intake.partition.parking.store for intake in self.intakes.values() if intake.partition.parking]
+        stores = [
+            intake.partition.parking.store
+            for intake in self.intakes.values()
+            if intake.partition.parking
+        ]
         blocked, lanes = sum(store.blocked_keys() for store in stores), self.delivery.lanes
         return ParkedReport(
             partitions=sorted(self.intakes),
@@ -145,12 +151,14 @@ class PipelineRunner:
 
         async with assignment.scope.waiting():
             table = await self.tables.ready(number)
-        partition = PartitionDelivery(dispatcher, table, table.parked, acknowledge, all_members_park=all_park)
+        partition = PartitionDelivery(
+            dispatcher, table, table.parked, acknowledge, all_members_park=all_park
+        )
         self.intakes[number] = Intake(partition)
         self._opened[number].set()
 
     def _open_table(self, partition: int) -> ProcessedTable:
         where = self.plan, partition, self._app.kafka, self._app.data_dir
         topic = self.layout.found.get(self.plan.topics.parked)
-        parked = topic and ParkedTopic(*where, topic.seconds("delete.retention.ms"))
+        parked = ParkedTopic(*where, topic.seconds("delete.retention.ms")) if topic else None
         return ProcessedTable(*where, self.layout.marker_lifetime, parked)

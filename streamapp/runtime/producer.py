@@ -15,7 +15,9 @@ from streamapp.runtime.control import ControlFollower
 class DeliveryProducer:
     """The `Producer` that a pipeline's retries, dead letters and brake are written with."""
 
-    def __init__(self, kafka: Kafka, topics: Topics, bridge: Bridge | None, control: ControlFollower) -> None:
+    def __init__(
+        self, kafka: Kafka, topics: Topics, bridge: Bridge | None, control: ControlFollower
+    ) -> None:
         self._kafka = kafka
         self._topics = topics
         self._bridge = bridge

@@ -58,7 +58,9 @@ class Consumer(AIOKafkaConsumer):  # type: ignore[misc]
         self, offsets: Mapping[TopicPartition, int], finished_beyond: Mapping[TopicPartition, int]
     ) -> None:
         """Each offset's metadata says how many later records have finished, so that lag is true."""
-        await self.commit({key: (at, str(finished_beyond.get(key) or "")) for key, at in offsets.items()})
+        await self.commit(
+            {key: (at, str(finished_beyond.get(key) or "")) for key, at in offsets.items()}
+        )
 
     async def committed_offsets(
         self, partitions: Iterable[TopicPartition], *, with_finished: bool = False

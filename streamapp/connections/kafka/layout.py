@@ -203,12 +203,16 @@ class TopicLayout(Dependency):
         if topic.partitions != wanted.partitions:
             yield (
                 f"it has {topic.partitions} partitions, not {wanted.partitions}. A pipeline's "
-                "input, retry, changelog and parked topics all have kafka.partitions, and the others one"
+                "input, retry, changelog and parked topics all have kafka.partitions, "
+                "and the others one"
             )
         compacted = "compact" in topic.config.get("cleanup.policy", "")
         if compacted and "compact" not in wanted.config["cleanup.policy"]:
             yield "compaction would drop messages that share a key: set cleanup.policy=delete"
-        if topic.name == self._topics.parked and topic.config.get("cleanup.policy", "compact") != "compact":
+        if (
+            topic.name == self._topics.parked
+            and topic.config.get("cleanup.policy", "compact") != "compact"
+        ):
             yield "parked messages would expire: set cleanup.policy=compact"
         if int(topic.config.get("max.message.bytes", 2**31)) < MAX_RECORD + _BATCH_OVERHEAD:
             yield "a full batch would not fit: set max.message.bytes=1048588, Kafka's default"
