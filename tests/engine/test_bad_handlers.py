@@ -72,6 +72,7 @@ def test_deaths_do_not_carry_over_to_a_recreated_topic(tmp_path):
     def record(timestamp):
         return SimpleNamespace(topic="jobs.in", partition=0, offset=7, timestamp=timestamp)
 
-    journal_in(tmp_path).blame([record(1000)])
+    before = journal_in(tmp_path)
+    before.blame(before.watch([record(1000)]))
     journal = journal_in(tmp_path)
-    assert (journal.deaths([record(1000)]), journal.deaths([record(2000)])) == (1, 0)
+    assert (journal.deaths(record(1000)), journal.deaths(record(2000))) == (1, 0)
