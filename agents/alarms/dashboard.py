@@ -99,7 +99,9 @@ class Dashboard(Postgres):
             raise SetupError(f"{error}: have an administrator run {self._definition}") from None
 
     async def _columns(self) -> dict[str, asyncpg.Record]:
-        columns = {_quoted(row[0]): row for row in await self.fetch(_COLUMNS, self._table)}
+        async with self._catalogue() as connection:
+            rows = await connection.fetch(_COLUMNS, self._table)
+        columns = {_quoted(row[0]): row for row in rows}
         self._types = {name: row[1] for name, row in columns.items()}
         return columns
 

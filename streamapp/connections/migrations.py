@@ -6,7 +6,7 @@ When one of those tables vanishes, all the files are applied again, in one trans
 
 import re
 import shlex
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from pathlib import Path
 from typing import NamedTuple
 
@@ -57,12 +57,16 @@ CREATE TABLE streamapp.migrations (
 )
 """
 _LATEST = """
-SELECT array_agg(version) OVER (), tables,
+SELECT current_database(), coalesce(versions, '{}'), coalesce(tables, '{}'),
        ARRAY(SELECT name FROM unnest(tables) name WHERE to_regclass(name) IS NULL),
        ARRAY(SELECT name FROM unnest(tables) name
              WHERE NOT has_any_column_privilege(to_regclass(name), 'SELECT, INSERT, UPDATE'))
-FROM streamapp.migrations WHERE pipeline = $1 AND dependency = $2
-ORDER BY version DESC LIMIT 1
+FROM unnest($1::text[], $2::text[]) WITH ORDINALITY owners (pipeline, dependency, place)
+LEFT JOIN LATERAL (
+    SELECT array_agg(version) OVER () AS versions, tables FROM streamapp.migrations
+    WHERE pipeline = owners.pipeline AND dependency = owners.dependency
+    ORDER BY version DESC LIMIT 1
+) latest ON true ORDER BY place
 """
 _FORGET = "DELETE FROM streamapp.migrations WHERE pipeline = $1 AND dependency = $2"
 _RECORD = """
@@ -78,7 +82,13 @@ class Migration(NamedTuple):
     sql: str
 
 
-class _Applied(NamedTuple):
+class Owner(NamedTuple):
+    pipeline: str
+    dependency: str
+
+
+class Applied(NamedTuple):
+    database: str
     versions: list[int]
     """Those applied. A later release may have added some that this one lacks."""
     tables: list[str]
@@ -87,29 +97,49 @@ class _Applied(NamedTuple):
     """Tables on which this role has no right at all."""
 
 
+async def read_applied(
+    connection: asyncpg.Connection, owners: Collection[Owner]
+) -> dict[Owner, Applied | Exception]:
+    """How far each has got, or the error that says which right is lacking to find out."""
+    try:
+        return dict(zip(owners, await _applied(connection, owners), strict=True)) if owners else {}
+    except asyncpg.InsufficientPrivilegeError as error:
+        if len(owners) == 1:
+            return dict.fromkeys(owners, error)
+    # One owner's closed schema is no concern of the others.
+    return {owner: (await read_applied(connection, [owner]))[owner] for owner in owners}
+
+
+async def _applied(connection: asyncpg.Connection, owners: Collection[Owner]) -> list[Applied]:
+    if await connection.fetchval(_HAS_RECORD):
+        return [
+            Applied(*row) for row in await connection.fetch(_LATEST, *zip(*owners, strict=True))
+        ]
+    database = await connection.fetchval("SELECT current_database()")
+    return [Applied(database, [], [], [], []) for _ in owners]
+
+
 class Schema:
     """One owner's migrations: compares them with a database, and applies them."""
 
     def __init__(self, folder: Path, pipeline: str, dependency: str) -> None:
         self._migrations = _read(folder)
-        self._owner = (pipeline, dependency)
+        self.owner = Owner(pipeline, dependency)
         self._resource = f"{dependency} schema of {pipeline}"
         code = _COMMENT.sub("", "\n".join(migration.sql for migration in self._migrations))
         self._tables = sorted(set(_CREATE_TABLE.findall(code)))
         self._changes_data = bool(_DATA_CHANGE.search(code))
 
-    async def survey(
-        self, connection: asyncpg.Connection, create: Callable[[], Awaitable[None]]
+    def survey(
+        self, progress: Applied | Exception, create: Callable[[], Awaitable[None]]
     ) -> Finding:
-        try:
-            progress = await self._progress(connection)
-        except asyncpg.InsufficientPrivilegeError as error:
-            return Finding(self._resource, "wrong", f"{explain(error)}: {self._grants()}")
+        if isinstance(progress, Exception):
+            return Finding(self._resource, "wrong", f"{explain(progress)}: {self._grants()}")
         if vanished := ", ".join(progress.vanished):
             if self._changes_data and progress.vanished != progress.tables:
                 remedy = "restore it, since migrating again would change the other tables' data"
                 return Finding(self._resource, "wrong", f"{vanished} vanished: {remedy}")
-            command = await self._command(connection, self._migrations, afresh=True)
+            command = self._command(progress.database, self._migrations, afresh=True)
             return Finding(self._resource, "missing", f"{vanished} vanished", create, command)
         if not (pending := self._pending(progress)):
             if closed := ", ".join(progress.closed):
@@ -120,7 +150,7 @@ class Schema:
             detail = f"{pending[0].file} is not applied, but number {latest} is: renumber it"
             return Finding(self._resource, "wrong", detail)
         files = ", ".join(migration.file for migration in pending)
-        command = await self._command(connection, pending)
+        command = self._command(progress.database, pending)
         return Finding(self._resource, "missing", f"to apply: {files}", create, command)
 
     async def migrate(
@@ -151,10 +181,10 @@ class Schema:
         await connection.execute(_LOCK, timeout=MIGRATION_SECONDS)
         if not await connection.fetchval(_HAS_RECORD):
             await connection.execute(_CREATE_RECORD)
-        progress = await self._progress(connection)
+        (progress,) = await _applied(connection, [self.owner])
         due = self._pending(progress)[:1]
         if progress.vanished:
-            await connection.execute(_FORGET, *self._owner)
+            await connection.execute(_FORGET, *self.owner)
             due = self._migrations
         for version, file, sql in due:
             try:
@@ -163,33 +193,24 @@ class Schema:
             except asyncpg.PostgresError as error:
                 error.add_note(f" in {file}")
                 raise
-            await connection.execute(_RECORD, *self._owner, version, file, self._tables)
+            await connection.execute(_RECORD, *self.owner, version, file, self._tables)
         return bool(due)
 
-    async def _progress(self, connection: asyncpg.Connection) -> _Applied:
-        if await connection.fetchval(_HAS_RECORD) and (
-            latest := await connection.fetchrow(_LATEST, *self._owner)
-        ):
-            return _Applied(*latest)
-        return _Applied([], [], [], [])
-
-    def _pending(self, progress: _Applied) -> list[Migration]:
+    def _pending(self, progress: Applied) -> list[Migration]:
         return [
             migration
             for migration in self._migrations
             if migration.version not in progress.versions
         ]
 
-    async def _command(
-        self, connection: asyncpg.Connection, due: list[Migration], *, afresh: bool = False
-    ) -> str:
+    def _command(self, database: str, due: list[Migration], *, afresh: bool = False) -> str:
         """What `migrate` would do, for psql."""
         statements = [_LOCK, _CREATE_RECORD.replace("TABLE", "TABLE IF NOT EXISTS")]
-        statements += [_filled(_FORGET, *self._owner)] if afresh else []
+        statements += [_filled(_FORGET, *self.owner)] if afresh else []
         for version, file, sql in due:
-            statements += [sql, _filled(_RECORD, *self._owner, version, file, self._tables)]
+            statements += [sql, _filled(_RECORD, *self.owner, version, file, self._tables)]
         script = "".join(f"{statement.strip()}\n;\n" for statement in statements)
-        database = shlex.quote(await connection.fetchval("SELECT current_database()"))
+        database = shlex.quote(database)
         psql = f"psql --dbname={database} --set=ON_ERROR_STOP=1 --single-transaction --file=-"
         return f"{psql} <<'END_OF_MIGRATIONS'\n{script}END_OF_MIGRATIONS"
 

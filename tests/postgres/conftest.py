@@ -27,3 +27,11 @@ async def open_database(site):
     yield make
     for database in opened:
         await database.close()
+
+
+@pytest.fixture
+async def role(site):
+    """The URL of a role without rights, which has the site's name."""
+    await site.sql(f"CREATE ROLE {site.name} LOGIN PASSWORD 'plain';")
+    yield f"postgresql://{site.name}:plain@{site.postgres_url.partition('@')[2]}"
+    await site.sql(f"DROP OWNED BY {site.name}; DROP ROLE {site.name};")

@@ -1,0 +1,201 @@
+"""The dependency that a pipeline names, and runs its statements on."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+from weakref import WeakSet
+
+import asyncpg
+from pydantic import SecretStr
+
+from streamapp import metrics, redaction
+from streamapp.connections.migrations import Schema
+from streamapp.connections.postgres import faults
+from streamapp.connections.postgres.obstacles import Obstacles
+from streamapp.connections.postgres.pool import Pool
+from streamapp.connections.postgres.server import Server, server_for
+from streamapp.dependency import Dependency, Finding
+from streamapp.errors import DependencyDown, SetupError, TransientError
+from streamapp.settings.model import PostgresSettings, Settings
+
+POOL_SECONDS = 60.0
+
+_pools: WeakSet["Postgres"] = WeakSet()
+
+
+class _Link(NamedTuple):
+    """The parts that belong to an event loop, which a `Postgres` in a module can outlive."""
+
+    server: Server
+    pool: Pool
+    obstacles: Obstacles
+
+
+class Postgres(Dependency):
+    """A PostgreSQL database: the one in ``[postgres]``, unless ``url`` names another.
+
+    ``migrations`` is a folder of files such as ``0001_orders.sql``, applied in order at start.
+    """
+
+    def __init__(
+        self,
+        url: str | SecretStr | None = None,
+        *,
+        migrations: Path | None = None,
+        name: str = "postgres",
+    ) -> None:
+        self.name = name
+        self._url = SecretStr(url) if isinstance(url, str) else url
+        self._migrations = Path(migrations) if migrations else None
+        self._pipeline = ""
+        self._schema: Schema | None = None
+        self._settings: PostgresSettings | None = None
+        self._linked: _Link | None = None
+        self._in_use = 0
+        if self._url:
+            redaction.remember(self._url.get_secret_value())
+            self._adopt(PostgresSettings.model_construct(url=self._url))
+
+    def configure(self, settings: Settings, pipeline: str) -> None:
+        self._pipeline = pipeline
+        if not self._url:
+            if settings.postgres is None:
+                raise SetupError(f"pipeline {pipeline} needs PostgreSQL: set postgres.url")
+            self._adopt(settings.postgres)
+        if self._migrations:
+            self._schema = Schema(self._migrations, pipeline, self.name)
+        self._export_metrics()
+
+    def _adopt(self, settings: PostgresSettings) -> None:
+        self._settings = settings
+        self._slots = asyncio.Semaphore(settings.max_conns)
+
+    @property
+    def _options(self) -> PostgresSettings:
+        if self._settings is None:
+            raise SetupError(f"{self.name} has no URL: list it in the pipeline's `needs`")
+        return self._settings
+
+    @property
+    def _link(self) -> _Link:
+        if not self._linked or self._linked.server.loop is not asyncio.get_running_loop():
+            server = server_for(self._options, self.name)
+            pool = Pool(server.dialer)
+            obstacles = Obstacles(self.name, server, pool, pooler=self._options.pgbouncer)
+            self._linked = _Link(server, pool, obstacles)
+        return self._linked
+
+    @asynccontextmanager
+    async def connection(self) -> AsyncIterator[asyncpg.Connection]:
+        """An asyncpg connection from the pool."""
+        _, pool, obstacles = self._link
+        await self._wait_for_slot()
+        started = time.monotonic()
+        self._in_use += 1
+        try:
+            async with pool.borrow(self.name) as connection:
+                with obstacles.following(connection):
+                    yield connection
+        except BaseException:
+            metrics.DATABASE_ERRORS.labels(*self._labels).inc()
+            raise
+        finally:
+            self._slots.release()
+            self._in_use -= 1
+            metrics.DATABASE_SECONDS.labels(*self._labels).observe(time.monotonic() - started)
+
+    @asynccontextmanager
+    async def transaction(self) -> AsyncIterator[asyncpg.Connection]:
+        """A connection whose work is committed if the block ends without an error."""
+        async with self.connection() as connection, connection.transaction():
+            yield connection
+
+    async def execute(self, query: str, *args: object) -> str:
+        async with self.connection() as connection:
+            return await connection.execute(query, *args)
+
+    async def fetch(self, query: str, *args: object) -> list[asyncpg.Record]:
+        async with self.connection() as connection:
+            return await connection.fetch(query, *args)
+
+    async def fetchrow(self, query: str, *args: object) -> asyncpg.Record | None:
+        async with self.connection() as connection:
+            return await connection.fetchrow(query, *args)
+
+    async def fetchval(self, query: str, *args: object) -> Any:
+        async with self.connection() as connection:
+            return await connection.fetchval(query, *args)
+
+    async def check(self) -> None:
+        for finding in await self.survey():
+            if finding.state in ("missing", "wrong"):
+                raise DependencyDown(self.name, f"{finding.resource}: {finding.detail}")
+        if obstacle := await self._link.obstacles.find():
+            raise DependencyDown(self.name, obstacle)
+
+    async def survey(self) -> list[Finding]:
+        server, pool, _ = self._link
+        try:
+            applied = await server.look(self.name, self._schema and self._schema.owner)
+        except BaseException:
+            pool.drop_idle()  # they lead to the same silent or demoted server
+            raise
+        if not self._schema or applied is None:
+            return []
+        return [self._schema.survey(applied, self._migrate)]
+
+    async def close(self) -> None:
+        if self._linked:
+            self._linked.obstacles.close()
+            self._linked.pool.close()
+            self._linked.server.release()
+
+    def _catalogue(self) -> AbstractAsyncContextManager[asyncpg.Connection]:
+        """The checks' connection, for a subclass's survey: busy handlers cannot delay it."""
+        return self._link.server.connection(self.name)
+
+    async def _migrate(self) -> None:
+        assert self._schema
+        pool = self._link.pool
+        try:
+            async with pool.borrow(self.name) as connection:
+                await self._schema.migrate(connection, faults.is_outage)
+        except TimeoutError:
+            raise DependencyDown(self.name, "no answer while migrating") from None
+        finally:
+            pool.drop_idle()  # with whatever the files have SET
+
+    async def _wait_for_slot(self) -> None:
+        size = self._options.max_conns
+        try:
+            async with asyncio.timeout(POOL_SECONDS):
+                await self._slots.acquire()
+        except TimeoutError:
+            raise TransientError(
+                f"all {size} connections to {self.name} stayed busy for {POOL_SECONDS:g} s: "
+                "raise postgres.max_conns or lower the pipeline's concurrency"
+            ) from None
+
+    @property
+    def _labels(self) -> tuple[str, str]:
+        return self._pipeline, self.name
+
+    def _export_metrics(self) -> None:
+        _pools.add(self)
+        metrics.DATABASE_ERRORS.labels(*self._labels)
+        metrics.DATABASE_SECONDS.labels(*self._labels)
+        for state in self._connections():
+            gauge = metrics.DATABASE_CONNECTIONS.labels(*self._labels, state)
+            gauge.set_function(partial(self._count_connections, state))
+
+    def _count_connections(self, state: str) -> int:
+        """Pools can share their labels, as the dead-letter indexes' do."""
+        return sum(pool._connections()[state] for pool in _pools if pool._labels == self._labels)
+
+    def _connections(self) -> dict[str, int]:
+        idle = len(self._linked.pool.idle) if self._linked else 0
+        return {"in_use": self._in_use, "idle": idle, "max": self._options.max_conns}
