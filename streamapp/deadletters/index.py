@@ -33,6 +33,12 @@ _ANALYZE_AFTER = 20_000
 # A lost commit is folded again, and a process that freezes with the lock must not keep it.
 _BEGIN = "SET LOCAL synchronous_commit = off; SET LOCAL idle_in_transaction_session_timeout = '15s'"
 _PLACE = "SELECT topic, next, last_mark FROM streamapp.dlq_topics WHERE name = $1"
+_STANDINGS = """
+SELECT coalesce(next, 0),
+       (SELECT coalesce(sum(change), 0)::bigint FROM streamapp.dlq_trend WHERE topic = t.topic)
+FROM unnest($1::text[]) WITH ORDINALITY wanted (name, place)
+LEFT JOIN streamapp.dlq_topics t USING (name) ORDER BY place
+"""
 # LIMIT keeps it to one probe for each id, whatever the statistics say of a growing table.
 _STATES = """
 SELECT e.* FROM unnest($2::text[]) wanted (id), LATERAL (
@@ -73,6 +79,12 @@ class Place(NamedTuple):
     topic: int
     next: int
     last_mark: bytes
+
+
+class Standing(NamedTuple):
+    next: int
+    open: int
+    """How many entries are open."""
 
 
 class _Moved(Exception):
@@ -247,6 +259,13 @@ class Index:
             error,
             searchable(f"{error}\n{ids[:SEARCHED]}\n{letter.body[:SEARCHED]}"),
         )
+
+
+async def standings(
+    database: IndexDatabase, indexes: Sequence[Index]
+) -> list[tuple[Index, Standing]]:
+    rows = await database.fetch(_STANDINGS, [index.partition.topic for index in indexes])
+    return [(index, Standing(*row)) for index, row in zip(indexes, rows, strict=True)]
 
 
 def searchable(text: str) -> str:

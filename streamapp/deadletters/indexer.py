@@ -1,22 +1,27 @@
-"""The leader task that keeps one pipeline's index current. Nothing in delivery waits for it."""
+"""Keeps the index current for the pipelines that a worker leads. Delivery never waits for it."""
 
 import asyncio
 import logging
+import math
 import time
-from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from weakref import WeakValueDictionary
 
 from streamapp import metrics
-from streamapp.connections.kafka import Consumer, Kafka
+from streamapp.connections.kafka import TIMEOUT, Consumer, Kafka
+from streamapp.deadletters.index import Standing, standings
 from streamapp.deadletters.service import DeadLetters
 from streamapp.errors import StreamappError
 from streamapp.redaction import explain
+from streamapp.settings.model import Settings
 from streamapp.settings.plans import Plan
 
 log = logging.getLogger(__name__)
 
 _POLL = 1.0
 _AFTER_FAILURE = 3.0
+_TURN = 1.0
+"""How long one pipeline's backlog may keep the others waiting."""
 _CHORES_EVERY = 10.0
 _ABANDONED_AFTER = timedelta(seconds=15)
 """A command that is alive sends its redrives within moments of deciding them."""
@@ -24,70 +29,127 @@ _LONGEST_RETENTION = 1000 * 365 * 86400.0
 
 
 class Indexer:
-    """Follows a dead-letter topic into the index, and finishes interrupted redrives."""
+    """One pipeline's leader task. It enrols the pipeline in the one loop that serves them all."""
 
     def __init__(self, plan: Plan, kafka: Kafka) -> None:
         self._name = plan.name
-        self._kafka = kafka
-        self._letters = DeadLetters(plan.settings, kafka, [plan])
-        self._index = self._letters.indexes[plan.name]
-        retention = min(plan.settings.dlq.settled_retention, _LONGEST_RETENTION)
-        self._retention = timedelta(seconds=retention)
-        self._waiting = False
+        self._loop = _loops.get(kafka) or _loops.setdefault(kafka, _Loop(plan.settings, kafka))
+        self._loop.letters.use(plan)
 
     async def run(self, stop: asyncio.Event) -> None:
         """Outlasts any failure. May be cancelled at any point."""
+        self._loop.enrol(self._name)
         try:
-            while not stop.is_set():
-                try:
-                    await self._follow(stop)
-                except Exception as error:
-                    self._complain(error)
-                    await _pause(stop, _AFTER_FAILURE)
+            await stop.wait()
         finally:
-            metrics.DEAD_LETTERS_OPEN.remove(self._name)
-            await self._letters.close()
+            await self._loop.withdraw(self._name)
 
-    async def _follow(self, stop: asyncio.Event) -> None:
-        await self._letters.refresh(self._name)
-        chores_due = 0.0
-        async with self._kafka.consumer() as consumer:
-            while not stop.is_set():
-                await self._keep_up(consumer)
-                if time.monotonic() >= chores_due:
-                    await self._chores(consumer)
-                    chores_due = time.monotonic() + _CHORES_EVERY
-                if self._waiting:
-                    log.info("The dead-letter index of %s is current again", self._name)
-                    self._waiting = False
-                await _pause(stop, _POLL)
 
-    async def _keep_up(self, consumer: Consumer) -> None:
-        if (await self._index.place()).next != await self._index.end(consumer):
-            await self._index.catch_up(consumer)
-        counts = await self._letters.counts(self._name)
-        metrics.DEAD_LETTERS_OPEN.labels(self._name).set(counts[self._name].open)
+class _TurnIsOver(Exception):
+    pass
 
-    async def _chores(self, consumer: Consumer) -> None:
-        now = datetime.now(UTC)
-        await self._index.catch_up(consumer)
-        await self._index.prune(now - self._retention)
-        report = await self._letters.finish_redrives(self._name, now - _ABANDONED_AFTER)
-        if report.resent:
-            log.info("Finished %d interrupted redrives of %s", report.resent, self._name)
 
-    def _complain(self, error: Exception) -> None:
-        metrics.DEAD_LETTERS_OPEN.remove(self._name)  # no figure is better than a stale one
-        if not self._waiting:
+class _Loop:
+    """Follows dead-letter topics into the index, and finishes interrupted redrives.
+
+    While nothing happens, a poll is one question to Kafka and one to PostgreSQL for all of them.
+    """
+
+    def __init__(self, settings: Settings, kafka: Kafka) -> None:
+        self.letters = DeadLetters(settings, kafka)
+        self._kafka = kafka
+        self._retention = timedelta(seconds=min(settings.dlq.settled_retention, _LONGEST_RETENTION))
+        self._chores_due: dict[str, float] = {}
+        """By enrolled pipeline."""
+        self._waiting: set[str] = set()
+        self._task: asyncio.Task[None] | None = None
+
+    def enrol(self, name: str) -> None:
+        self._chores_due[name] = 0.0
+        self._task = self._task or asyncio.create_task(self._run())
+
+    async def withdraw(self, name: str) -> None:
+        del self._chores_due[name]
+        metrics.DEAD_LETTERS_OPEN.remove(name)
+        if not self._chores_due and (task := self._task):
+            self._task = None
+            task.cancel()
+            await asyncio.wait([task])
+
+    async def _run(self) -> None:
+        try:
+            while True:
+                try:
+                    await self._follow()
+                except Exception as error:
+                    for name in self._chores_due:
+                        self._complain(name, error)
+                    await asyncio.sleep(_AFTER_FAILURE)
+        finally:
+            await self.letters.close()
+
+    async def _follow(self) -> None:
+        # Two, since a consumer that is assigned one topic forgets where the others are.
+        async with self._kafka.consumer() as watcher, self._kafka.consumer() as reader:
+            await self.letters.database.prepare()
+            while True:
+                if not await self._poll(watcher, reader):
+                    await asyncio.sleep(_POLL)
+                if not self._waiting.isdisjoint(self._chores_due):
+                    await self.letters.database.prepare()  # a table may have vanished
+
+    async def _poll(self, watcher: Consumer, reader: Consumer) -> bool:
+        """Return whether a backlog remains."""
+        indexes = [self.letters.indexes[name] for name in self._chores_due]
+        async with asyncio.timeout(TIMEOUT):
+            ends = await watcher.end_offsets([index.partition for index in indexes])
+        backlog = False
+        for index, standing in await standings(self.letters.database, indexes):
+            try:
+                async with self._kafka.as_outage():
+                    await self._tend(index.pipeline, standing, ends[index.partition], reader)
+            except _TurnIsOver:
+                backlog = True
+            except Exception as error:
+                self._complain(index.pipeline, error)
+        return backlog
+
+    async def _tend(self, name: str, standing: Standing, end: int, reader: Consumer) -> None:
+        index, count, began = self.letters.indexes[name], standing.open, time.monotonic()
+
+        def take_turns(remaining: int) -> None:
+            if remaining and time.monotonic() > began + _TURN:
+                raise _TurnIsOver
+
+        chores = standing.next and began >= self._chores_due.get(name, math.inf)
+        # Also among the chores, since a recreated topic may end at the same offset.
+        if standing.next != end or chores:
+            await index.catch_up(reader, take_turns)
+            count = (await self.letters.counts(name))[name].open
+        if chores:
+            now = datetime.now(UTC)
+            await index.prune(now - self._retention)
+            report = await self.letters.finish_redrives(name, now - _ABANDONED_AFTER)
+            if report.resent:
+                log.info("Finished %d interrupted redrives of %s", report.resent, name)
+        if name in self._chores_due:  # it may have been withdrawn meanwhile
+            if chores:
+                self._chores_due[name] = time.monotonic() + _CHORES_EVERY
+            metrics.DEAD_LETTERS_OPEN.labels(name).set(count)
+            if name in self._waiting:
+                log.info("The dead-letter index of %s is current again", name)
+                self._waiting.remove(name)
+
+    def _complain(self, name: str, error: Exception) -> None:
+        metrics.DEAD_LETTERS_OPEN.remove(name)  # no figure is better than a stale one
+        if name not in self._waiting:
             log.warning(
                 "The dead-letter index of %s is waiting, and delivery goes on: %s",
-                self._name,
+                name,
                 explain(error),
                 exc_info=not isinstance(error, StreamappError),
             )
-        self._waiting = True
+        self._waiting.add(name)
 
 
-async def _pause(stop: asyncio.Event, seconds: float) -> None:
-    with suppress(TimeoutError):
-        await asyncio.wait_for(stop.wait(), seconds)
+_loops: WeakValueDictionary[Kafka, _Loop] = WeakValueDictionary()

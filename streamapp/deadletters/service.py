@@ -66,6 +66,10 @@ class DeadLetters:
     async def close(self) -> None:
         await self.database.close()
 
+    def use(self, plan: Plan) -> None:
+        """Take a pipeline that is loaded already."""
+        self._plans[plan.name] = plan
+
     async def refresh(
         self, pipeline: str | None = None, *, progress: Callable[[int], None] | None = None
     ) -> None:
