@@ -2,10 +2,12 @@
 
 import asyncio
 import base64
+import math
 import re
 import ssl
 import time
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from datetime import UTC
 from email.utils import parsedate_to_datetime
 from functools import cached_property
@@ -65,6 +67,7 @@ class Http(Dependency):
             raise SetupError(f"{self.name}: {min(self._files)} is set, so the URL must be https://")
         self._clients: dict[asyncio.AbstractEventLoop, httpx.AsyncClient] = {}
         self._paused_until, self._pause_reason = 0.0, ""
+        self._last_down = -math.inf
         for key, value in self._headers.items():
             if not (value.isascii() and value.isprintable()):
                 raise SetupError(f"{self.name}: the header {key} must be one line of ASCII text")
@@ -82,22 +85,25 @@ class Http(Dependency):
         self, method: str, path: str, *, accept: Collection[int] = (), **options: Any
     ) -> httpx.Response:
         """``accept`` lists more statuses to return. The options are httpx's, such as ``json``."""
+        asked = time.monotonic()
         response = await self._exchange(method, path, options)
-        if response.is_success or response.status_code in accept:
+        status = response.status_code
+        # An ingress without a route says 404 too, which must not pass for "there is none".
+        if response.is_success or (
+            status in accept
+            and (status != 404 or path == self._check_path or await self._up_since(asked))
+        ):
             return response
-        status, reason = response.status_code, self._describe(response)
+        reason = self._describe(response)
         cause = httpx.HTTPStatusError(reason, request=response.request, response=response)
         if status in _DOWN:
             self._pause(response, reason)
             raise DependencyDown(self.name, reason, retry_after=_retry_after(response)) from cause
         if status in _TRANSIENT or status >= 500:
             raise TransientError(reason, retry_after=_retry_after(response)) from cause
-        if self._check_path is not None and (status == 403 or response.is_redirect):
-            # Either may concern this message, or all: a revoked key, a login page. The check tells.
-            try:
-                await self.check()
-            except DependencyDown:
-                raise DependencyDown(self.name, reason) from cause
+        # A refusal may concern this message, or all: a revoked key, a lost route, a login page.
+        if status in accept or not await self._up_since(asked):
+            raise DependencyDown(self.name, reason) from cause
         raise PermanentError(reason) from cause
 
     async def get(self, path: str, **options: Any) -> httpx.Response:
@@ -120,6 +126,25 @@ class Http(Dependency):
             _ = self._tls  # An unreadable file stops the worker now, not at the first call.
 
     async def check(self) -> None:
+        try:
+            await self._check()
+        except DependencyDown:
+            self._last_down = time.monotonic()
+            raise
+
+    async def close(self) -> None:
+        if client := self._clients.pop(asyncio.get_running_loop(), None):
+            await client.aclose()
+
+    async def _up_since(self, moment: float) -> bool:
+        """Whether the check path answers now, and has not been seen failing since then."""
+        if self._check_path is None:
+            return True
+        with suppress(DependencyDown):
+            await self.check()
+        return self._last_down < moment
+
+    async def _check(self) -> None:
         if (left := self._paused_until - time.monotonic()) > 0:
             raise DependencyDown(
                 self.name, f"{self._pause_reason} (Retry-After: {left:.0f} s left)"
@@ -135,10 +160,6 @@ class Http(Dependency):
             self._pause(response, reason := self._describe(response))
             cause = httpx.HTTPStatusError(reason, request=response.request, response=response)
             raise DependencyDown(self.name, reason) from cause
-
-    async def close(self) -> None:
-        if client := self._clients.pop(asyncio.get_running_loop(), None):
-            await client.aclose()
 
     @cached_property
     def _tls(self) -> ssl.SSLContext | None:

@@ -14,6 +14,7 @@ from streamapp import DependencyDown, Http, PermanentError, Pipeline, SetupError
 from streamapp.connections import http as module
 from streamapp.redaction import redact
 from streamapp.testing import Harness
+from tests.support.outages import assert_all_done, assert_held
 from tests.support.proxy import Proxy
 from tests.support.waiting import eventually
 
@@ -268,3 +269,28 @@ async def test_trusts_the_given_authority_and_is_down_without_it(service, tmp_pa
         assert "is not trusted" in (await failure(call, DependencyDown)).reason
     with pytest.raises(SetupError, match="cannot load the TLS files"):
         Http(url, ca_file=tmp_path / "absent.pem").configure(None, "orders")
+
+
+async def test_an_ingress_that_answers_404_to_everything_holds_a_worker(site, service):
+    taken = []
+
+    async def answer(request):
+        if service.health == 404 or (body := await request.read()) == b"unknown":
+            return web.Response(status=404)
+        taken.append(body)
+        return web.Response()
+
+    service.answer = answer
+    site.configure({"pipelines.forwarding.module": "tests.http.forwarding"})
+    worker = await site.worker(SERVICE_URL=service.url)
+    topic, bodies = site.topics("forwarding").input, [b"%03d" % n for n in range(200)]
+    service.health = 404
+    await site.produce(topic, bodies)
+    await assert_held(worker, "answered 404")
+    service.health = 200
+    await assert_all_done(site, worker, "forwarding", 200)
+    assert sorted(taken) == bodies
+
+    await site.produce(topic, [b"unknown"])
+    [letter] = await eventually(lambda: site.dead_letters("forwarding"))
+    assert letter["kind"] == "permanent"
