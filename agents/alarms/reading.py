@@ -1,6 +1,8 @@
 """Reads an alarm from a message, and decides whether it deserves a ticket."""
 
+import json
 import logging
+import math
 import re
 import reprlib
 from contextlib import suppress
@@ -14,6 +16,8 @@ from streamapp import Message, PermanentError
 log = logging.getLogger(__name__)
 
 MAX_ID_LENGTH = 200
+
+_NOT_YET = re.compile(r"0|(?:0001|9999)-.*")  # as many systems write it
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,7 @@ class Reader:
 
     def __init__(self, settings: Settings) -> None:
         self._paths: dict[str, str] = settings.fields.model_dump()
+        self._passed_over: set[str] = set()
         self._zone = settings.timezone
         self._rules = {
             field: {value.casefold() for value in values}
@@ -48,15 +53,18 @@ class Reader:
         }
 
     def read(self, message: Message) -> Alarm | None:
-        """None for an alarm that does not qualify, whatever else is wrong with it."""
+        """None for an alarm that does not qualify, whatever else is wrong with it.
+
+        Only the id and the rules' fields can cost an alarm its ticket.
+        """
         if not self.should_create_ticket(message):
             return None
         return Alarm(
             self.alarm_id(message),
-            self._text(message, "status"),
-            self._text(message, "phase"),
-            self._text(message, "severity"),
-            self._text(message, "description"),
+            self._wording(message, "status"),
+            self._wording(message, "phase"),
+            self._wording(message, "severity"),
+            self._wording(message, "description"),
             self._time(message, "init_time"),
             self._time(message, "clear_time"),
             self._names(message, "services"),
@@ -78,6 +86,10 @@ class Reader:
         return True
 
     def alarm_id(self, message: Message) -> str:
+        value = self._value(message, "id")
+        # Such a number has been rounded, perhaps to the id of another alarm.
+        if isinstance(value, float) and not (value.is_integer() and abs(value) < 2**53):
+            raise self._unusable(message, "id", "an exact id: text, or digits without . or e")
         text = self._text(message, "id")
         if not (0 < len(text) <= MAX_ID_LENGTH and text.isprintable()):
             raise self._unusable(message, "id", f"an id of up to {MAX_ID_LENGTH} characters")
@@ -96,17 +108,21 @@ class Reader:
             raise self._unusable(message, field, "text or a number")
         return text
 
+    def _wording(self, message: Message, field: str) -> str:
+        value = self._value(message, field)
+        return json.dumps(value, ensure_ascii=False) if (text := _as_text(value)) is None else text
+
     def _names(self, message: Message, field: str) -> tuple[str, ...]:
         value = self._value(message, field)
         names = [_as_text(item) for item in (value if isinstance(value, list) else [value])]
         if None in names:
-            raise self._unusable(message, field, "a list of names")
+            self._pass_over(message, field, "a list of names")
         return tuple(dict.fromkeys(filter(None, names)))
 
     def _time(self, message: Message, field: str) -> datetime | None:
-        text = self._text(message, field)
-        if not text or (field == "clear_time" and (text == "0" or text.startswith("0001-"))):
-            return None  # the last two are how many systems write "not yet"
+        text = self._wording(message, field)
+        if not text or (field == "clear_time" and _NOT_YET.fullmatch(text)):
+            return None
         with suppress(ValueError, OverflowError, OSError):
             if re.fullmatch(r"\d{13}", text):
                 return datetime.fromtimestamp(int(text) / 1000, UTC)
@@ -115,7 +131,15 @@ class Reader:
             time = datetime.fromisoformat(text.upper())
             if 1900 < time.year < 9000:  # leaves room for margins and offsets
                 return time.replace(tzinfo=time.tzinfo or self._zone).astimezone(UTC)
-        raise self._unusable(message, field, "a time such as 2026-04-02T10:15:30")
+        self._pass_over(message, field, "a time such as 2026-04-02T10:15:30")
+        return None
+
+    def _pass_over(self, message: Message, field: str, expected: str) -> None:
+        """Says so once for each field, since a sender that does it once does it always."""
+        if field not in self._passed_over:
+            self._passed_over.add(field)
+            problem = self._unusable(message, field, expected)
+            log.warning("Alarm %s goes on without a value: %s", self.alarm_id(message), problem)
 
     def _unusable(self, message: Message, field: str, expected: str) -> PermanentError:
         value = self._value(message, field)
@@ -128,9 +152,11 @@ class Reader:
 
 
 def _as_text(value: object) -> str | None:
-    """7, 7.0 and "7" read alike. None if the value is no scalar."""
+    """7, 7.0 and "7" read alike, and so do null and NaN. None if the value is no scalar."""
     if isinstance(value, bool | list | dict):
         return None
+    if isinstance(value, float) and math.isnan(value):
+        return ""
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     return "" if value is None else str(value).strip()
