@@ -60,7 +60,7 @@ class Dashboard(Postgres):
         try:
             columns = await self._columns()
         except asyncpg.InsufficientPrivilegeError as error:
-            return [Finding(resource, "wrong", f"{error}: grant this role USAGE on it")]
+            return [Finding(resource, "wrong", f"{error.message}: grant this role USAGE on it")]
         if not columns:
             remedy = (
                 "correct pipelines.alarms.dashboard.table, set dashboard.create = true there "
@@ -96,7 +96,8 @@ class Dashboard(Postgres):
                 await connection.execute("SELECT pg_advisory_xact_lock(hashtext($1))", self._table)
                 await connection.execute(self._definition)
         except asyncpg.PostgresError as error:
-            raise SetupError(f"{error}: have an administrator run {self._definition}") from None
+            remedy = f"have an administrator run {self._definition}"
+            raise SetupError(f"{error.message}: {remedy}") from None
 
     async def _columns(self) -> dict[str, asyncpg.Record]:
         async with self._catalogue() as connection:

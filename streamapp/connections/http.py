@@ -101,8 +101,9 @@ class Http(Dependency):
             raise DependencyDown(self.name, reason, retry_after=_retry_after(response)) from cause
         if status in _TRANSIENT or status >= 500:
             raise TransientError(reason, retry_after=_retry_after(response)) from cause
-        # A refusal may concern this message, or all: a revoked key, a lost route, a login page.
-        if status in accept or not await self._up_since(asked):
+        # These may concern this message, or all: a revoked key, a lost route, a login page.
+        doubtful = status in (403, 404) or response.is_redirect
+        if doubtful and (status in accept or not await self._up_since(asked)):
             raise DependencyDown(self.name, reason) from cause
         raise PermanentError(reason) from cause
 

@@ -112,9 +112,8 @@ async def read_applied(
 
 async def _applied(connection: asyncpg.Connection, owners: Collection[Owner]) -> list[Applied]:
     if await connection.fetchval(_HAS_RECORD):
-        return [
-            Applied(*row) for row in await connection.fetch(_LATEST, *zip(*owners, strict=True))
-        ]
+        rows = await connection.fetch(_LATEST, *zip(*owners, strict=True))
+        return [Applied(*row) for row in rows]
     database = await connection.fetchval("SELECT current_database()")
     return [Applied(database, [], [], [], []) for _ in owners]
 

@@ -41,8 +41,8 @@ class IndexDatabase(Postgres):
             raise DependencyDown(self.name, "the dead-letter index is not built yet") from None
         except asyncpg.InsufficientPrivilegeError as error:
             raise SetupError(
-                f"{explain(error)}: grant SELECT, INSERT, UPDATE and DELETE on the dlq_ tables "
-                "in the schema streamapp"
+                f"{explain(error.__cause__ or error)}: grant SELECT, INSERT, UPDATE and DELETE on "
+                "the dlq_ tables in the schema streamapp"
             ) from None
         except asyncpg.PostgresError as error:
             raise DependencyDown(self.name, explain(error)) from None

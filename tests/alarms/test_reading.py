@@ -1,6 +1,7 @@
 """Messages, rules, templates, matching and settings: all that needs no server."""
 
 import json
+import math
 from types import SimpleNamespace
 
 import pytest
@@ -73,15 +74,54 @@ def test_fields_and_rules_are_settings():
         (body("7\x00"), "expected an id"),
         (body("7" * 201), "expected an id"),
         (body(phase=...), "fields.phase"),
-        (body(init_time="02/04/2026"), "expected a time"),
-        (body(init_time="0001-01-01T00:00:00"), "expected a time"),
-        (body(services=[{"name": "x"}]), "a list of names"),
+        (body(severity=math.nan), "fields.severity"),
+        (body(17870000000001001.0), "an exact id"),
+        (body(float(2**53)), "an exact id"),
+        (body(7.10), "an exact id"),
+        (body(math.nan), "an exact id"),
     ],
 )
 def test_an_unusable_message_says_why(data, complaint):
     with pytest.raises(PermanentError, match=complaint) as raised:
         read(data)
     assert raised.value.kind == "poison"
+
+
+@pytest.mark.parametrize("id", [17870000000001001, 10**30, float(2**53 - 1)])
+def test_a_large_id_is_read_exactly(id):
+    assert read(body(id)).id == str(int(id))
+
+
+@pytest.mark.parametrize(
+    ("field", "value", "reading"),
+    [
+        ("clear_time", "9999-12-31T23:59:59", None),
+        ("clear_time", False, None),
+        ("clear_time", -1, None),
+        ("clear_time", math.inf, None),
+        ("init_time", "02/04/2026", None),
+        ("init_time", "0001-01-01T00:00:00", None),
+        ("init_time", {"seconds": 1}, None),
+        ("description", {"en": "Link down"}, '{"en": "Link down"}'),
+        ("description", math.nan, ""),
+        ("description", "\ud800", "\ud800"),
+        ("services", [{"name": "x"}, math.nan, "y"], ("y",)),
+        ("equipment", {"name": "x"}, ()),
+        ("phase", ["a"], '["a"]'),
+    ],
+)
+def test_only_the_id_and_the_rules_fields_can_cost_a_ticket(field, value, reading):
+    alarm = read(body(**{field: value}, loss=math.nan), rules={"phase": []})
+    assert getattr(alarm, field) == reading
+    assert Templates(Settings().templates).note(alarm, "m", comment=False).text.encode()
+
+
+def test_a_value_that_is_passed_over_is_logged_once(caplog):
+    reader = Reader(Settings())
+    for _ in range(2):
+        reader.read(message(body(init_time="soon", clear_time="9999-12-31")))
+    [warning] = caplog.messages
+    assert "'init_time' is 'soon'" in warning
 
 
 def test_the_form_of_a_marker_never_changes():

@@ -95,7 +95,7 @@ async def test_sorts_statuses(service, kind, statuses):
         assert (await client.post("/charges", accept=[status])).status_code == status
 
 
-@pytest.mark.parametrize("status", [302, 403])
+@pytest.mark.parametrize("status", [302, 403, 404])
 async def test_the_check_decides_whether_a_refusal_concerns_every_message(service, status):
     client = service.client(check="/health")
     service.answers(status, headers={"Location": "/login"})
@@ -105,6 +105,27 @@ async def test_the_check_decides_whether_a_refusal_concerns_every_message(servic
     error = await failure(client.get("/a"), DependencyDown)
 
     assert error.__cause__.request.url.path == "/a"
+
+
+async def test_an_accepted_404_is_believed_only_if_the_check_passes(service):
+    client = service.client(check="/health")
+    service.answers(404)
+    assert (await client.delete("/a", accept=[404])).status_code == 404
+    service.health = 404
+    await failure(client.delete("/a", accept=[404]), DependencyDown)
+
+
+async def test_a_refusal_from_an_outage_that_has_just_ended_is_not_permanent(service):
+    client = service.client(check="/health")
+
+    async def answer(request):
+        service.health = 404
+        await failure(client.check(), DependencyDown)
+        service.health = 200
+        return web.Response(status=404)
+
+    service.answer = answer
+    await failure(client.get("/a"), DependencyDown)
 
 
 @pytest.mark.parametrize(

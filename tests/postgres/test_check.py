@@ -77,7 +77,7 @@ async def test_a_revoked_right_fails_it_until_it_is_granted(site, shop, asking, 
         ("REVOKE USAGE ON shop.orders_id_seq FROM {role}", "denied for sequence"),
         ("REVOKE INSERT ON shop.audit FROM {role}", "denied for table audit"),
         (
-            "ALTER SEQUENCE shop.orders_id_seq MAXVALUE 2; SELECT nextval('shop.orders_id_seq')",
+            "SELECT setval('shop.orders_id_seq', 2147483647)",
             "max",
         ),
         (
@@ -90,7 +90,7 @@ async def test_a_revoked_right_fails_it_until_it_is_granted(site, shop, asking, 
 async def test_what_only_a_write_meets_fails_it_for_a_while(site, shop, monkeypatch, fault, reason):
     monkeypatch.setattr(obstacles, "CERTAIN_SECONDS", 600)
     await site.sql(fault.format(role=site.name) + ";")
-    with pytest.raises((asyncpg.InsufficientPrivilegeError, Unavailable)):
+    with pytest.raises(Unavailable):
         await shop.execute(INSERT, "a")
     assert reason in await problem(shop)
     monkeypatch.setattr(obstacles, "CERTAIN_SECONDS", 0)
@@ -145,9 +145,8 @@ async def test_a_lock_is_seen_through_pgbouncer(site, shop, open_database, askin
 
 async def test_what_a_message_causes_does_not_fail_it(site, shop):
     [(huge,)] = await site.sql("SELECT string_agg(md5(n::text), '') FROM generate_series(1, 999) n")
-    async with holding(
-        site.postgres_url, "LOCK shop.unused; INSERT INTO shop.orders VALUES (9, 1, 'b')"
-    ):
+    locks = "LOCK shop.unused; INSERT INTO shop.orders VALUES (9, 1, 'b')"
+    async with holding(site.postgres_url, locks):
         with pytest.raises(PermanentError, match="index row"):
             await shop.execute(INSERT, huge)
         with pytest.raises(asyncpg.InsufficientPrivilegeError, match="row-level security"):

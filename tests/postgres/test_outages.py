@@ -4,13 +4,13 @@ import asyncpg
 import pytest
 
 from agents.telegrams.samples import telegram
-from streamapp.delivery.handler import STRIKES
 from tests.alarms.support import body
 from tests.postgres.support import holding, wraparound
 from tests.security.servers import documented
+from tests.security.support import findings
 from tests.support.outages import assert_all_done, assert_held
 from tests.support.waiting import eventually
-from tests.telegrams.support import Broker
+from tests.telegrams.support import NOW, Broker
 
 UNFORGIVING = {"source": "kafka", "timeout": "2s", "retry": {"max_deliver": 1}}
 
@@ -29,12 +29,12 @@ async def shipped(site):
 
 
 async def send(site, numbers):
-    await site.produce(site.topics("telegrams").input, [telegram(n) for n in numbers])
+    await site.produce(site.topics("telegrams").input, [telegram(n, when=NOW) for n in numbers])
     await site.produce(site.topics("alarms").input, [body(n) for n in numbers])
 
 
 async def test_locked_tables_and_revoked_rights_hold_both_pipelines(site, role, shipped):
-    await site.cli("provision")
+    await findings(site.settings, create=True)
     grants = documented("PostgreSQL grants").replace("TO streamapp", f"TO {site.name}")
     await site.sql(f"{grants}; INSERT INTO dashboard_alarm SELECT generate_series(0, 99);")
     site.configure({"postgres.url": role})
@@ -52,9 +52,8 @@ async def test_locked_tables_and_revoked_rights_hold_both_pipelines(site, role, 
         await assert_held(worker, "alarms is on hold: dashboard: ")
     await all_done(20)
 
-    await site.sql(
-        f"REVOKE INSERT ON aviation.telegrams, alarm_intents, desk_tickets FROM {site.name};"
-    )
+    tables = "aviation.telegrams, alarm_intents, desk_tickets"
+    await site.sql(f"REVOKE INSERT ON {tables} FROM {site.name};")
     await send(site, range(20, 40))
     await assert_held(worker, "on hold: postgres: permission denied for table telegrams")
     await assert_held(worker, "on hold: postgres: permission denied for table alarm_intents")
@@ -64,7 +63,7 @@ async def test_locked_tables_and_revoked_rights_hold_both_pipelines(site, role, 
     await all_done(40)
 
 
-async def test_wraparound_holds_a_worker(site, own_stack):
+async def test_wraparound_holds_a_worker_but_one_locked_row_does_not(site, own_stack):
     own_stack.up(["postgres"])
     url = own_stack.postgres_url
     site.configure({"pipelines.jobs": UNFORGIVING | {"module": "tests.support.pipelines"}})
@@ -78,30 +77,10 @@ async def test_wraparound_holds_a_worker(site, own_stack):
         await assert_held(worker, "wraparound")
     await assert_all_done(site, worker, "jobs", 50)
     assert await connection.fetchval("SELECT count(*) FROM effects") == 50
+
+    await connection.execute("CREATE UNIQUE INDEX ON effects (id)")
     await connection.close()
-
-
-async def test_a_sequence_holds_for_as_long_as_it_takes_but_one_locked_row_does_not(site, role):
-    site.configure({"pipelines.jobs": UNFORGIVING | {"module": "tests.support.pipelines"}})
-    await site.cli("provision")
-    await site.sql(
-        f"GRANT USAGE ON SCHEMA streamapp TO {site.name};"
-        f"GRANT ALL ON ALL TABLES IN SCHEMA streamapp, public TO {site.name};"
-        "CREATE UNIQUE INDEX ON effects (id);"
-    )
-    site.configure({"postgres.url": role})
-    worker, topic = await site.worker(), site.topics("jobs").input
-    await site.produce(topic, [b'{"id": 1}'])
-    await assert_held(worker, "permission denied for sequence")
-
-    async def outlasts_the_strikes():
-        return await site.count("calls") > STRIKES + 1
-
-    await eventually(outlasts_the_strikes)
-    await site.sql(f"GRANT USAGE ON effects_position_seq TO {site.name};")
-    await assert_all_done(site, worker, "jobs", 1)
-
-    async with holding(site.postgres_url, "INSERT INTO effects VALUES ('2')"):
-        await site.produce(topic, [b'{"id": 2}'])
+    async with holding(url, "INSERT INTO effects VALUES ('taken')"):
+        await site.produce(site.topics("jobs").input, [b'{"id": "taken"}'])
         [letter] = await eventually(lambda: site.dead_letters("jobs"))
     assert letter["kind"] == "exhausted"

@@ -59,7 +59,8 @@ async def test_a_server_that_cannot_be_used_is_down_and_says_why(site):
 
 
 async def test_a_read_only_database_is_down_until_it_is_writable(site, open_database, folder):
-    await provision(open_database(folder))
+    await provision(earlier := open_database(folder))
+    await earlier.close()  # the setting reaches only new sessions
     read_only = f"ALTER DATABASE {site.name} SET default_transaction_read_only"
     await site.sql(f"{read_only} = on;")
     database = open_database(folder)

@@ -140,7 +140,7 @@ class Postgres(Dependency):
     async def survey(self) -> list[Finding]:
         server, pool, _ = self._link
         try:
-            applied = await server.look(self.name, self._schema and self._schema.owner)
+            applied = await server.look(self.name, self._schema.owner if self._schema else None)
         except BaseException:
             pool.drop_idle()  # they lead to the same silent or demoted server
             raise

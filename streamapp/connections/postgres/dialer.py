@@ -53,6 +53,10 @@ class Dialer:
                 except (*DRIVER_ERRORS, asyncpg.TargetServerAttributeNotMatched) as error:
                     self._refuse_if_ours(error, name)
                     errors[host] = error
+                except (ValueError, OverflowError):  # its text may quote a secret
+                    raise SetupError(
+                        f"cannot read the address of {name}: correct its URL, or PGHOST and PGPORT"
+                    ) from None
             hosts = [host for host in hosts if _is_other_kind(errors[host])]
         reasons = (self._reason(host, errors[host]) for host in self.url.hosts)
         raise Unavailable(name, "; ".join(reasons)) from errors[self.url.hosts[-1]]

@@ -23,6 +23,12 @@ _BAD_DATA = ("22", "54000")
 _RIGHTS = ("aclcheck_error", "nextval_internal", "currval_oid", "lastval", "do_setval")
 
 
+class Denied(Unavailable, asyncpg.InsufficientPrivilegeError):
+    """A right that the role lacks. Still the driver's error, for handlers that catch that."""
+
+    __str__ = Exception.__str__
+
+
 def sqlstate(error: BaseException) -> str:
     return getattr(error, "sqlstate", None) or ""
 
@@ -41,6 +47,10 @@ def lacks_a_right(error: BaseException) -> bool:
 
 def as_ours(error: Exception, name: str, *, disconnected: bool) -> Exception | None:
     """The error that tells the engine what to do, if one does."""
+    if lacks_a_right(error):
+        denied = Denied(name, describe(error))
+        vars(denied).update(vars(error))
+        return denied
     if is_nobodys_fault(error):
         return Unavailable(name, explain(error))
     if disconnected or is_outage(error):
@@ -48,6 +58,10 @@ def as_ours(error: Exception, name: str, *, disconnected: bool) -> Exception | N
     if sqlstate(error).startswith(_BAD_DATA):
         return PermanentError(f"{name} refuses the data: {explain(error)}")
     return None
+
+
+def describe(error: BaseException) -> str:
+    return explain(error) + ": grant the right to the worker's role" * lacks_a_right(error)
 
 
 def _routine(error: BaseException) -> str:

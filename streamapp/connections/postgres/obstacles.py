@@ -5,6 +5,7 @@ that fail or stall, and fails until the obstacle has gone. What one row can caus
 """
 
 import asyncio
+import math
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -18,14 +19,13 @@ from streamapp.connections.postgres.connection import INTERRUPTIONS, Connection
 from streamapp.connections.postgres.pool import Pool
 from streamapp.connections.postgres.server import Server
 from streamapp.errors import StreamappError
-from streamapp.redaction import explain
 
 STALL_SECONDS = 0.5
 """The server is asked what a connection is waiting for once it has been in use for this long."""
 CERTAIN_SECONDS = 3.0
 """An obstacle that was met stands this long unasked. For some, only the work can find out more."""
-_TRUSTED_SECONDS = 900.0
-"""Then the work tries again regardless: its own session, after a SET ROLE say, may fare better."""
+_RETRY_SECONDS = 900.0
+"""A refused statement is then tried again regardless: after a SET ROLE, say, it may fare better."""
 _MOST_OBSTACLES = 8
 _MOST_STATEMENTS = 10_000
 
@@ -68,6 +68,7 @@ _Probe: TypeAlias = Callable[[Connection], Awaitable[str | None]]
 
 class _Obstacle(NamedTuple):
     noted: float
+    expires: float
     reason: str | None
     """None for a mere suspicion."""
     probe: _Probe | None
@@ -92,7 +93,7 @@ class Obstacles:
             if obstacle.reason and time.monotonic() - obstacle.noted < CERTAIN_SECONDS:
                 return obstacle.reason
         for key, obstacle in reversed([*self._known.items()]):
-            if obstacle.probe and time.monotonic() - obstacle.noted < _TRUSTED_SECONDS:
+            if obstacle.probe and time.monotonic() < obstacle.expires:
                 async with self._server.connection(self._name) as connection:
                     if reason := await obstacle.probe(connection):
                         return reason
@@ -122,22 +123,26 @@ class Obstacles:
 
     def _learn(self, connection: Connection, error: BaseException) -> None:
         statement, cause = connection.failure or ("", error)
-        rehearse = partial(_rehearse, statement, ())
-        if faults.lacks_a_right(cause):
-            self._note(statement, _describe(cause), rehearse)
+        state = faults.sqlstate(cause)
+        # A text that has never worked may have been put together from the message.
+        if faults.lacks_a_right(cause) or (state in _VANISHED and hash(statement) in self._worked):
+            probe = partial(_rehearse, statement, state)
+            self._note(statement, faults.describe(cause), probe, _RETRY_SECONDS)
+        elif isinstance(cause, asyncpg.ReadOnlySQLTransactionError):
+            self._server.release()  # a new session sees what this one saw
         elif faults.is_nobodys_fault(cause):
-            self._note(statement, explain(cause), None)
-        elif faults.sqlstate(cause) in _VANISHED and hash(statement) in self._worked:
-            # A text that has never worked may have been put together from the message.
-            self._note(statement, explain(cause), partial(_rehearse, statement, _VANISHED))
+            self._note(statement, faults.describe(cause))
         elif isinstance(cause, INTERRUPTIONS) and connection.host != self._server.dialer.current:
-            self._note(connection.host, f"{connection.host} did not answer", None)
-        elif isinstance(cause, INTERRUPTIONS) or faults.sqlstate(cause) in _WAITED:
-            self._note(statement, None, rehearse)
+            self._note(connection.host, f"{connection.host} did not answer")
+        elif statement and (isinstance(cause, INTERRUPTIONS) or state in _WAITED):
+            self._note(statement, None, partial(_rehearse, statement, None))
 
-    def _note(self, key: object, reason: str | None, probe: _Probe | None) -> None:
+    def _note(
+        self, key: object, reason: str | None, probe: _Probe | None = None, lasts: float = math.inf
+    ) -> None:
+        now = time.monotonic()
         self._known.pop(key, None)
-        self._known[key] = _Obstacle(time.monotonic(), reason, probe)
+        self._known[key] = _Obstacle(now, now + lasts, reason, probe)
         if len(self._known) > _MOST_OBSTACLES:
             del self._known[next(iter(self._known))]
 
@@ -167,7 +172,7 @@ async def _still_locked(
     return reason if await connection.fetchval(_LOCKED, relation, conflicts) else None
 
 
-async def _rehearse(statement: str, also: tuple[str, ...], connection: Connection) -> str | None:
+async def _rehearse(statement: str, refusal: str | None, connection: Connection) -> str | None:
     """EXPLAIN needs the statement's rights and table locks, but runs nothing and meets no row."""
     explained = f"EXPLAIN (COSTS OFF) {statement}"
     try:
@@ -181,10 +186,6 @@ async def _rehearse(statement: str, also: tuple[str, ...], connection: Connectio
             raise
         if isinstance(error, asyncpg.LockNotAvailableError):
             return "a table in use is locked, as by a migration: pg_locks shows which, and by whom"
-        if faults.lacks_a_right(error) or faults.sqlstate(error) in also:
-            return _describe(error)
+        if faults.sqlstate(error) == refusal:
+            return faults.describe(error)
     return None
-
-
-def _describe(error: BaseException) -> str:
-    return explain(error) + ": grant the right to the worker's role" * faults.lacks_a_right(error)

@@ -47,7 +47,7 @@ class Pool:
                 raise
         except BaseException as error:
             down = isinstance(error, DependencyDown) and error.dependency == name
-            if down or isinstance(error, INTERRUPTIONS):
+            if isinstance(error, INTERRUPTIONS) or (down and not isinstance(error, faults.Denied)):
                 # The idle ones lead to the same silent or demoted server.
                 connection.terminate()
                 self.drop_idle()
