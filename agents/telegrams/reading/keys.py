@@ -3,9 +3,11 @@
 import re
 from hashlib import blake2b
 
+from agents.telegrams.reading.leads import without_lead
 from agents.telegrams.reading.patterns import ADDRESS, ATS_TYPE, STATION
 from agents.telegrams.reading.telegram import Telegram
 
+_HASHER = blake2b(digest_size=16)  # quicker to copy than to set up
 _SEARCHED_BYTES = 2048  # enough for the longest address list
 _CALLSIGN = re.compile(
     rf"\( ?(?:ALR[^-]{{0,30}}-[^-]{{0,200}}|{ATS_TYPE}[A-Z0-9/\s]{{0,30}}+)"
@@ -39,7 +41,11 @@ def content_fingerprint(text: str) -> bytes:
     """The fingerprint of a stored ``content`` column.
 
     Fingerprints are stored, so this must never change: BLAKE2b-128 of the UTF-8 text without
-    byte-order marks, its words parted at ASCII white space and joined by single spaces.
+    its lead and byte-order marks, parted at ASCII white space and joined by single spaces.
     """
+    if text[:4] != "ZCZC":  # which nearly all traffic begins with, and no lead does
+        text = without_lead(text)
     words = text.replace("\ufeff", "").encode().split()
-    return blake2b(b" ".join(words), digest_size=16).digest()
+    hasher = _HASHER.copy()
+    hasher.update(b" ".join(words))
+    return hasher.digest()
