@@ -12,6 +12,7 @@ from pathlib import Path
 
 import psutil
 
+from streamapp.settings.model import KafkaSettings
 from streamapp.stack import Stack
 from tests.support.crowd import add_pipelines, connections
 from tests.support.site import Site
@@ -50,7 +51,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--stack", type=Path, help="the directory of a running local stack")
     parser.add_argument("--pipelines", type=int, default=30)
-    parser.add_argument("--partitions", type=int, default=1)
+    parser.add_argument("--partitions", type=int, default=KafkaSettings().partitions)
     parser.add_argument("--seconds", type=int, default=30)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="streamapp-") as directory:
