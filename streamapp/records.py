@@ -25,6 +25,7 @@ MAX_READ = 16 * 2**20
 """Of a value that another producer has compressed to fit that limit."""
 MAX_HEADERS = 32_000
 MAX_KEY = 256
+MAX_SOURCE_KEY = 4_000
 MAX_NAME = 500
 MAX_ERROR = 1_000
 MAX_HISTORY = 10
@@ -113,6 +114,11 @@ def short_key(key: bytes) -> bytes:
     return key if len(key) <= MAX_KEY else b"~" + blake2b(key, digest_size=16).hexdigest().encode()
 
 
+def bounded_source_key(key: bytes | None) -> bytes | None:
+    """A digest stands in for a key that would crowd the envelope, and still tells keys apart."""
+    return short_key(key) if key and len(key) > MAX_SOURCE_KEY else key
+
+
 def partition_for(key: bytes, count: int) -> int:
     """CRC-32, as in librdkafka. Markers live in a key's partition, so this can never change."""
     return zlib.crc32(key) % count
@@ -164,6 +170,10 @@ class Envelope(msgspec.Struct, omit_defaults=True, gc=False):
     """When its lane first held it."""
     unblocks: Literal["redrive", "discard"] | None = None
     """This record tells a blocked key what became of its dead letter, which `repairs` names."""
+    source_key: bytes | None = None
+    """The key of the Kafka record that it first came in."""
+    tombstone: bool = False
+    """That record had no value."""
 
     def as_headers(self) -> Headers:
         return [(ENVELOPE_HEADER, encode(self))]
@@ -202,6 +212,8 @@ def foreign_envelope(record: Record) -> Envelope:
         subject=record.topic,
         transport_id=position,
         headers=text_headers(pair for pair in record.headers if pair[0] != ENVELOPE_HEADER),
+        source_key=bounded_source_key(record.key),
+        tombstone=record.value is None,
     )
 
 
@@ -345,6 +357,8 @@ class DeadLetter(msgspec.Struct, tag="dead_letter", kw_only=True):
     key_base64: str | None
     blocks: bool = False
     """Later messages of its key wait for it, under strict ordering."""
+    source_key: bytes | None = None
+    tombstone: bool = False
 
     def exact_body(self) -> bytes:
         """The original bytes, unless `overflow` has them."""
@@ -367,6 +381,8 @@ class DeadLetter(msgspec.Struct, tag="dead_letter", kw_only=True):
             redrive=self.redrive + 1,
             repairs=self.id,
             force=force,
+            source_key=self.source_key,
+            tombstone=self.tombstone,
         )
 
     def unblocking(self, redrive: Outgoing | None = None) -> Outgoing:

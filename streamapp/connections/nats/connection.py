@@ -28,6 +28,11 @@ class Connection:
         self._link: Link | None = None
         self._dialling: asyncio.Task[Link | DependencyDown] | None = None
 
+    @property
+    def max_payload(self) -> int | None:
+        """As of the last login, if there was one."""
+        return self._link.max_payload if self._link else None
+
     async def link(self) -> Link:
         """An open link, or `DependencyDown`."""
         if self._link and not self._link.lost.done():

@@ -6,16 +6,19 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from streamapp.connections.nats.connection import Connection
+from streamapp.connections.nats.headers import write_headers
 from streamapp.connections.nats.jetstream import JetStream
-from streamapp.connections.nats.link import Denied, Publication, Silence, down
+from streamapp.connections.nats.link import Denied, Publication, Silence, down, too_large
 from streamapp.connections.nats.publishing import Refused, publish
 from streamapp.connections.nats.room import Room
 from streamapp.connections.nats.streams import Stream
 from streamapp.connections.nats.subjects import require_name, require_subject
-from streamapp.dependency import Dependency, Finding
+from streamapp.dependency import Finding
 from streamapp.errors import DependencyDown, PermanentError, SetupError, Unavailable
-from streamapp.records import as_bytes
+from streamapp.output import Output, Send
 from streamapp.settings.backoff import Schedule
 from streamapp.settings.model import Settings
 from streamapp.settings.pipeline import RetrySettings
@@ -32,11 +35,11 @@ class _Refusal(NamedTuple):
     at: float
 
 
-class Nats(Dependency):
+class Nats(Output):
     """An output subject on the ``[nats]`` server.
 
     It goes to the stream that holds it. If none does, one is created and named ``stream``, by
-    default after the subject.
+    default after the subject. A send's ``key`` is ignored: NATS has none.
     """
 
     name = "nats"
@@ -46,6 +49,7 @@ class Nats(Dependency):
         if stream:
             require_name(stream, f"the stream for {subject}")
         self.subject = subject
+        self.address = f"nats:{subject}"
         self._stream_name = stream
         self._connection: Connection | None = None
         self._stream: Stream | None = None
@@ -67,16 +71,17 @@ class Nats(Dependency):
                 duplicate_window=_duplicate_window(settings, pipeline),
             )
 
-    async def send(
-        self, body: object, *, key: object = None, headers: Mapping[str, str] | None = None
-    ) -> None:
-        """Return once NATS has confirmed the message, and otherwise raise.
+    def verify(self, send: Send) -> None:
+        # With an id of the length that it may be given later.
+        body, headers = _publication(replace(send, id=send.id or "0" * 32))
+        size = len(body) + len(write_headers(headers))
+        if (limit := self._connection and self._connection.max_payload) and size > limit:
+            raise too_large(size, limit)
 
-        A body is bytes, text, or anything else as JSON. ``key`` is ignored: NATS has none.
-        """
-        [error] = await self.publish([(as_bytes(body), headers or {})])
-        if error:
-            raise error
+    async def deliver(self, sends: Sequence[Send]) -> None:
+        for error in await self.publish(list(map(_publication, sends))):
+            if error:
+                raise error
 
     async def publish(
         self, messages: Sequence[tuple[bytes, Mapping[str, str]]]
@@ -158,6 +163,11 @@ class Nats(Dependency):
             outcome = refusal.error
         if isinstance(outcome := self._blame(message, outcome), DependencyDown):
             raise down(outcome.reason)
+
+
+def _publication(send: Send) -> Publication:
+    """A handler's own ``Nats-Msg-Id`` wins."""
+    return send.body, {"Nats-Msg-Id": send.id, **send.headers} if send.id else send.headers
 
 
 def _duplicate_window(settings: Settings, pipeline: str) -> float:
