@@ -97,3 +97,20 @@ def retry_after(error: Exception) -> float:
     except (TypeError, ValueError):
         return 0
     return asked if asked > 0 else 0
+
+
+def causes(error: BaseException) -> Iterator[BaseException]:
+    """The error, and then what led to it."""
+    cause: BaseException | None = error
+    for _ in range(10):  # a chain can be a loop
+        if cause is None:
+            return
+        yield cause
+        cause = cause.__cause__ or cause.__context__
+
+
+def unforeseen(error: BaseException) -> BaseException | None:
+    """The exception behind a failure, if it is probably a bug and so worth a traceback."""
+    if isinstance(error, Panic) or (type(error) is PermanentError and error.kind == "poison"):
+        return error.__cause__
+    return None if isinstance(error, StreamappError) else error

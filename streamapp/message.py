@@ -4,14 +4,17 @@ import enum
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from hashlib import blake2b
-from typing import Any, Final, Literal, TypeAlias
+from typing import Any, Final, Generic, Literal, TypeAlias
 
 import msgspec
+from typing_extensions import TypeVar
 
 from streamapp import content
 
+_Value = TypeVar("_Value", default=Any)
 
-class Message(msgspec.Struct):
+
+class Message(msgspec.Struct, Generic[_Value]):
     """One message on its way through a pipeline. The engine makes it; a pipeline reads it."""
 
     pipeline: str
@@ -28,8 +31,8 @@ class Message(msgspec.Struct):
     """How often an operator has sent it back from the dead-letter topic."""
     force: bool = False
     """An operator asked to store it in spite of a conflict."""
-    value: Any = None
-    """What the pipeline's ``decode`` returned."""
+    value: _Value = None  # type: ignore[assignment]
+    """What the pipeline's ``decode`` returned, or the JSON as the handler's annotation has it."""
     identity: tuple[str, ...] = ()
     """Empty when the message has none, and its origin stands in."""
     result: str | None = None
@@ -39,6 +42,12 @@ class Message(msgspec.Struct):
     """For the restore step: the handler returned `DUPLICATE`, so the effect may be another's."""
     lane: str = ""
     """What the pipeline's ``lane`` returned."""
+    subject: str = ""
+    """The NATS subject, RabbitMQ routing key or Kafka topic."""
+    key: bytes | None = None
+    """The key of the Kafka record that it came in."""
+    tombstone: bool = False
+    """That record had no value."""
     _text: str | None = None
 
     @property

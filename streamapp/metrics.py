@@ -14,7 +14,17 @@ from streamapp.message import Status
 disable_created_metrics()  # type: ignore[no-untyped-call]
 
 RETRY_REASONS = ("error", "timeout", "dependency")
-DEAD_LETTER_KINDS = ("poison", "permanent", "conflict", "oversized", "exhausted", "crash", "other")
+DEAD_LETTER_KINDS = (
+    "poison",
+    "permanent",
+    "conflict",
+    "oversized",
+    "exhausted",
+    "crash",
+    "unrouted",
+    "unsent",
+    "other",
+)
 
 _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800)
 _per_pipeline: list[Counter | Gauge | Histogram] = []

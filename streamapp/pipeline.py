@@ -18,6 +18,8 @@ Restorer: TypeAlias = Callable[[Sequence[Message]], Awaitable[int | None]]
 Observer: TypeAlias = Callable[[Sequence[Outcome]], Awaitable[None]]
 Tracer: TypeAlias = Callable[[Message], Awaitable[str | None]]
 
+_Handler = TypeVar("_Handler", bound=Handler)
+_BatchHandler = TypeVar("_BatchHandler", bound=BatchHandler)
 _Step = TypeVar("_Step", bound=Callable[..., object])
 
 
@@ -26,11 +28,26 @@ class Steps:
     """The async functions that a pipeline has registered. Not part of the public API."""
 
     handler: Handler | None = None
+    routes: dict[str, Handler] = field(default_factory=dict)
     batch_handler: BatchHandler | None = None
     restore: Restorer | None = None
     republish: Restorer | None = None
     observe: Observer | None = None
     trace: Tracer | None = None
+
+    async def call(self, messages: Sequence[Message]) -> Sequence[Result | Exception]:
+        """Whichever handler there is. A plain one is given a single message."""
+        if self.handler:
+            return [await self.handler(messages[0])]
+        assert self.batch_handler
+        results = await self.batch_handler(messages)
+        if results is None:
+            return [None] * len(messages)
+        if len(results) != len(messages):
+            raise TypeError(
+                f"the batch handler returned {len(results)} results for {len(messages)} messages"
+            )
+        return list(results)
 
 
 @dataclass(eq=False)
@@ -55,6 +72,12 @@ class Pipeline:
     """Whether later messages of a key wait for one that is retried, or also for a dead letter."""
     lane: Callable[[Message], object] | None = None
     """Who a message is for, such as a customer. A lane has limits and a breaker of its own."""
+    route: Callable[[Message], str] | None = None
+    """Chooses among the handlers registered with `on`. Default: ``message.subject``."""
+    transaction: Dependency | None = None
+    """A `Postgres` from ``needs``. Each call of a handler is one transaction, made exactly once."""
+    replayable: bool = False
+    """A replay may run the handler again for the transactions that a restored database lacks."""
     fingerprint: Callable[[Message], bytes] | None = None
     """A content hash. A repeat with another fingerprint reaches the handler, which decides."""
     split: Callable[[bytes], Sequence[bytes]] | None = None
@@ -67,11 +90,30 @@ class Pipeline:
     """What the logs call one message, before the first part of its identity."""
     _steps: Steps = field(default_factory=Steps, init=False, repr=False)
 
-    def handler(self, function: Handler) -> Handler:
-        """Do the work for one message. Different order keys run concurrently."""
+    def handler(self, function: _Handler) -> _Handler:
+        """Do the work for each message whose route `on` does not name. Keys run concurrently."""
         return self._register("handler", function)
 
-    def batch_handler(self, function: BatchHandler) -> BatchHandler:
+    def on(self, *routes: str) -> Callable[[_Handler], _Handler]:
+        """Do the work for the messages with one of these routes."""
+        if not routes or not all(isinstance(route, str) for route in routes):
+            raise SetupError(f'pipeline {self.name}: name a route, as in @{self.name}.on("paid")')
+
+        def register(function: _Handler) -> _Handler:
+            name = self._name_of(function)
+            if self._steps.batch_handler:
+                raise SetupError(f"pipeline {self.name} has a batch handler: remove it or {name}")
+            for route in routes:
+                if (rival := self._steps.routes.setdefault(route, function)) is not function:
+                    raise SetupError(
+                        f"pipeline {self.name} has two handlers for {route!r}: "
+                        f"remove {self._name_of(rival)} or {name}"
+                    )
+            return function
+
+        return register
+
+    def batch_handler(self, function: _BatchHandler) -> _BatchHandler:
         """Do the work for many messages, and return a result or an exception for each.
 
         Returning None means that all are done. If it raises, it is called again with smaller
@@ -98,12 +140,17 @@ class Pipeline:
         """Describe the row or ticket that a message led to, for ``streamapp trace``."""
         return self._register("trace", function)
 
-    def _register(self, step: str, function: _Step) -> _Step:
+    def _name_of(self, function: Callable[..., object]) -> str:
         name = getattr(function, "__qualname__", repr(function))
         is_async = inspect.iscoroutinefunction(function)
         if not is_async:
             raise SetupError(f"pipeline {self.name}: {name} must be declared with `async def`")
-        rivals = ("handler", "batch_handler") if step.endswith("handler") else (step,)
+        return name
+
+    def _register(self, step: str, function: _Step) -> _Step:
+        name = self._name_of(function)
+        handlers = ("handler", "batch_handler", *("routes",) * (step == "batch_handler"))
+        rivals = handlers if step.endswith("handler") else (step,)
         if any(getattr(self._steps, rival) for rival in rivals):
             raise SetupError(f"pipeline {self.name} has a {rivals[0]} already: remove it or {name}")
         setattr(self._steps, step, function)

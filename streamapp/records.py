@@ -28,6 +28,7 @@ MAX_KEY = 256
 MAX_SOURCE_KEY = 4_000
 MAX_NAME = 500
 MAX_ERROR = 1_000
+MAX_TRACEBACK = 4_000
 MAX_HISTORY = 10
 MAX_RESULT = 1_000
 MAX_PARTS = 5_000
@@ -260,6 +261,10 @@ class Done(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     result: str | None
     duplicate: bool = False
     """The handler returned `DUPLICATE`."""
+    inbox: int = 0
+    """The time of its inbox row, if it has one."""
+    place: int = -1
+    """For a redrive that took its dead letter's place in line: that place."""
 
 
 class Progress(msgspec.Struct, array_like=True, gc=False):
@@ -275,6 +280,11 @@ class Progress(msgspec.Struct, array_like=True, gc=False):
 
 read_done = msgspec.json.Decoder(Done).decode
 read_progress = msgspec.json.Decoder(Progress).decode
+
+
+def kept_result(returned: object) -> str | None:
+    """What a marker keeps of a handler's return value."""
+    return as_text(returned)[:MAX_RESULT] if isinstance(returned, str | int) else None
 
 
 def done_key(identity: tuple[str, ...], origin: str, fingerprint: bytes = b"") -> bytes:
@@ -355,6 +365,8 @@ class DeadLetter(msgspec.Struct, tag="dead_letter", kw_only=True):
     attempts: list[Failure]
     partition: int
     key_base64: str | None
+    traceback: str = ""
+    """Of an exception that nobody foresaw."""
     blocks: bool = False
     """Later messages of its key wait for it, under strict ordering."""
     source_key: bytes | None = None

@@ -9,11 +9,17 @@ import asyncio
 import contextlib
 import copy
 import dataclasses
+import os
+import secrets
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import msgspec
 
 from streamapp import records
+from streamapp.connections.postgres import Postgres
 from streamapp.delivery.batch import PartitionDelivery
 from streamapp.delivery.breaker import CircuitBreaker
 from streamapp.delivery.context import Delivery, Timing
@@ -21,15 +27,19 @@ from streamapp.delivery.crashes import CrashJournal
 from streamapp.delivery.decode import partition_key
 from streamapp.delivery.dispatch import Dispatcher
 from streamapp.delivery.intake import Intake
-from streamapp.delivery.memory import InMemoryKafka
+from streamapp.delivery.memory import InMemoryInbox, InMemoryKafka
 from streamapp.delivery.rebalance import RevocationScope
+from streamapp.dependency import ensure
+from streamapp.errors import SetupError
 from streamapp.message import Outcome, Status
+from streamapp.output import Output, Send, intercept
 from streamapp.pipeline import Pipeline
 from streamapp.records import DeadLetter, Envelope, LocalRecord
 from streamapp.settings.load import validate
-from streamapp.settings.model import KafkaSettings, Settings
+from streamapp.settings.model import Settings
 from streamapp.settings.pipeline import PipelineSettings
-from streamapp.settings.plans import Plan, verify
+from streamapp.settings.plans import make_plan
+from streamapp.text import read_text
 
 __all__ = ["Harness"]
 
@@ -37,26 +47,48 @@ __all__ = ["Harness"]
 _TIMING = Timing(linger=2.0, first_probe=1e9)
 
 
+class Sent(NamedTuple):
+    """A message that an output would have sent."""
+
+    output: Output
+    body: bytes
+    key: str | None
+    headers: Mapping[str, str]
+
+    @property
+    def json(self) -> Any:
+        return msgspec.json.decode(self.body)
+
+
 class Harness:
     """Keyword arguments are the pipeline's settings, such as ``retry={"max_deliver": 3}``.
 
-    Dependencies are neither connected nor checked. Each method returns the statuses that it
-    led to, in order, once every retry has run.
+    With ``database``, a PostgreSQL URL, the pipeline's `Postgres` uses and migrates that database.
+    Other dependencies are neither connected nor checked, and what outputs send is only recorded.
+    Each method returns the statuses that it led to, in order, once every retry has run.
     """
 
-    def __init__(self, pipeline: Pipeline, **settings: Any) -> None:
+    def __init__(self, pipeline: Pipeline, *, database: str | None = None, **settings: Any) -> None:
+        self.sent: list[Sent] = []
         self.outcomes: list[Outcome] = []
         self.dead_letters: list[DeadLetter] = []
         self.delays: list[float] = []
         """The seconds that each retry would have waited."""
         self._observer = pipeline._steps.observe
-        self._pipeline = copy.copy(pipeline)
-        self._pipeline._steps = dataclasses.replace(pipeline._steps, observe=self._observe)
-        one_partition = Settings(kafka=KafkaSettings(partitions=1))
-        self._plan = plan = Plan(
-            self._pipeline, validate(PipelineSettings, settings), one_partition
-        )
-        verify(plan)
+        observed = copy.copy(pipeline)
+        observed._steps = dataclasses.replace(pipeline._steps, observe=self._observe)
+        # A prefix of its own keeps apart the inbox rows of tests that share a database.
+        kafka = {"partitions": 1, "prefix": f"test-{secrets.token_hex(6)}"}
+        worker = validate(Settings, {"kafka": kafka, "postgres": database and {"url": database}})
+        plan = make_plan(observed, validate(PipelineSettings, settings), worker)
+        self._databases = [
+            need for need in pipeline.needs if database and isinstance(need, Postgres)
+        ]
+        for need in self._databases:
+            need.configure(worker, plan.name)
+        if plan.inbox and not database:
+            plan = dataclasses.replace(plan, inbox=InMemoryInbox())
+        self._plan, self._pipeline = plan, plan.pipeline
         self._kafka = InMemoryKafka(plan.topics, self.dead_letters, self._apply_pauses)
         breaker = CircuitBreaker(plan, [], _no_wait)
         self._delivery = Delivery(plan, self._kafka, breaker, CrashJournal(), _TIMING)
@@ -80,12 +112,49 @@ class Harness:
         """Why the brake has paused each lane. The pipeline itself is under ``""``."""
         return dict(self._kafka.pauses)
 
-    async def send(self, *bodies: object, headers: Mapping[str, str] = {}) -> list[Status]:
+    async def __aenter__(self) -> Self:
+        """Migrates the database at once, so that a test can fill it first."""
+        await self._migrate()
+        return self
+
+    async def __aexit__(self, *raised: object) -> None:
+        for need in self._databases:
+            await need.close()
+
+    async def send(
+        self,
+        *bodies: object,
+        headers: Mapping[str, str] = {},
+        subject: str = "",
+        key: str | bytes | None = None,
+        tombstone: bool = False,
+    ) -> list[Status]:
         """Deliver one batch. A body is bytes, text, or anything else as JSON."""
-        for body in bodies:
-            origin = f"test:{len(self._input) + 1}"
-            envelope = Envelope(records.VERSION, origin, time.time(), headers=dict(headers))
+        for body in bodies or [b""] * tombstone:
+            envelope = Envelope(
+                records.VERSION,
+                f"test:{len(self._input) + 1}",
+                time.time(),
+                subject,
+                headers=dict(headers),
+                source_key=None if key is None else records.as_bytes(key),
+                tombstone=tombstone,
+            )
             self._append(envelope, records.as_bytes(body))
+        return await self._run()
+
+    async def send_exported(self, path: str | os.PathLike[str]) -> list[Status]:
+        """Deliver the dead letters in a file from ``streamapp dlq export``, as they first came."""
+        for number, line in enumerate(read_text(Path(path)).split("\n"), 1):
+            if line.strip():
+                try:
+                    letter = msgspec.json.decode(line, type=DeadLetter)
+                except ValueError as error:
+                    raise SetupError(
+                        f"{path}, line {number}, is no exported dead letter: {error}"
+                    ) from None
+                first = msgspec.structs.replace(letter.redriven(), redrive=0, repairs="")
+                self._append(first, letter.exact_body())
         return await self._run()
 
     async def replay(self) -> list[Status]:
@@ -128,7 +197,9 @@ class Harness:
 
     async def _run(self) -> list[Status]:
         """As one assignment of a worker, so that no task outlives the call."""
+        await self._migrate()
         start, kafka = len(self.outcomes), self._kafka
+        recording = intercept.set(self._record)
         scope = RevocationScope(self._engine_errors.append)
         dispatcher = Dispatcher(self._delivery, scope)
         parked = kafka if self._plan.parks else None
@@ -144,6 +215,7 @@ class Harness:
                     self.delays.append(round(envelope.due - envelope.history[-1].at.timestamp(), 2))
                 await self._feed(intake, intake.hurry, [retry])
         finally:
+            intercept.reset(recording)
             scope.revoke(0)
             await scope.drained()
         return [outcome.status for outcome in self.outcomes[start:]]
@@ -171,6 +243,14 @@ class Harness:
             if self._engine_errors:
                 raise self._engine_errors.pop()
         return [record for record in batch if unfinished.awaits(record)]
+
+    async def _migrate(self) -> None:
+        for need in self._databases:
+            await ensure(need.name, need.survey)
+
+    def _record(self, output: Output, send: Send) -> None:
+        key = None if send.key is None else records.as_text(send.key)
+        self.sent.append(Sent(output, send.body, key, send.headers))
 
     def _apply_pauses(self) -> None:
         self._delivery.breaker.paused = "" in self._kafka.pauses

@@ -1,20 +1,36 @@
 """Makes the entry that a message leaves on the dead-letter topic."""
 
 import base64
+import traceback
 
 from streamapp import records
 from streamapp.delivery.item import Item
 from streamapp.delivery.ports import Producer
-from streamapp.errors import PermanentError
+from streamapp.delivery.transaction import Unsent
+from streamapp.errors import PermanentError, causes, unforeseen
 from streamapp.records import DeadLetter
+from streamapp.redaction import redact
 
 _PREVIEW = 1000
+_FRAMES = 20
+_LINE = 300
 
 
 def kind_of(item: Item) -> str:
     if isinstance(item.error, PermanentError):
         return records.as_text(item.error.kind)[: records.MAX_NAME]
-    return "exhausted"
+    assert item.error
+    return (
+        "unsent" if any(isinstance(cause, Unsent) for cause in causes(item.error)) else "exhausted"
+    )
+
+
+def traceback_of(error: Exception | None) -> str:
+    """Its end, where the cause is. An error that was raised on purpose needs none."""
+    if not (bug := error and unforeseen(error)):
+        return ""
+    lines = redact("".join(traceback.format_exception(bug, limit=-_FRAMES))).splitlines()
+    return records.as_text("\n".join(line[:_LINE] for line in lines)[-records.MAX_TRACEBACK :])
 
 
 async def dead_letter(item: Item, partition: int, producer: Producer) -> DeadLetter:
@@ -43,6 +59,9 @@ async def dead_letter(item: Item, partition: int, producer: Producer) -> DeadLet
         repairs=envelope.repairs,
         force=envelope.force,
         blocks=item.blocks,
+        source_key=envelope.source_key,
+        tombstone=envelope.tombstone,
+        traceback=traceback_of(item.error),
         attempts=history,
         partition=partition,
         key_base64=None if key is None else base64.b64encode(key).decode(),

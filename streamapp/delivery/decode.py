@@ -121,6 +121,7 @@ def _split(pipeline: Pipeline, record: Record) -> list[Item]:
             record.offset,
             OVERHEAD + headers + len(part),
             number,
+            record.partition,
             key_fault=fault,
         )
         for number, (own, part) in enumerate(parts)
@@ -179,11 +180,14 @@ def message_of(
         envelope.attempt,
         envelope.redrive,
         envelope.force,
+        subject=envelope.subject,
+        key=envelope.source_key,
+        tombstone=envelope.tombstone,
     )
 
 
 def partition_key(pipeline: Pipeline, envelope: Envelope, body: bytes) -> bytes:
-    """The order key, else the identity, else the origin. Content never makes it fail."""
+    """The order key or the source's key, else the identity, else the origin. It never fails."""
     return _find_key(pipeline, envelope, body)[0]
 
 
@@ -210,6 +214,8 @@ def _find_key(
         try:
             if pipeline.order_key:
                 key = pipeline.order_key(message_of(pipeline, envelope, body, _Undecoded))
+            else:
+                key = envelope.source_key
             message = None if key else read_message(pipeline, envelope, body).message
         except _NeedsDecoding:
             message = read_message(pipeline, envelope, body).message
@@ -299,6 +305,8 @@ def _poison(error: BaseException) -> PermanentError:
     if isinstance(error, PermanentError):
         return error
     cause = f"the field {error} is missing" if isinstance(error, KeyError) else explain(error)
-    return PermanentError(
+    poison = PermanentError(
         f"cannot read the message: {type(error).__name__}: {cause}", kind="poison"
     )
+    poison.__cause__ = error
+    return poison

@@ -45,7 +45,7 @@ def _apply(item: Item, done_marker: bytes | None, progress_marker: bytes | None)
             item.status = "replayed"  # a later redrive did the work, perhaps with another body
         else:
             item.restoring, item.redundant = True, envelope.redrive > done.redrive
-            message.result, message.duplicate = done.result, done.duplicate
+            item.done, message.result, message.duplicate = done, done.result, done.duplicate
     elif owed and (envelope.redrive, envelope.attempt) < (owed.redrive, owed.attempt):
         item.status, item.owed = "replayed", owed  # it waits for a retry, or is a dead letter
     elif done and not item.error:

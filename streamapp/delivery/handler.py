@@ -10,9 +10,18 @@ from streamapp.delivery.breaker import CircuitBreaker
 from streamapp.delivery.item import Item
 from streamapp.delivery.lanes import Lanes
 from streamapp.delivery.limits import CallLimiter, HandlerTimeout
-from streamapp.errors import DependencyDown, PermanentError, Unavailable, as_exception, retry_after
+from streamapp.delivery.transaction import Transactions
+from streamapp.errors import (
+    DependencyDown,
+    PermanentError,
+    Unavailable,
+    as_exception,
+    causes,
+    retry_after,
+)
+from streamapp.inbox import Row
 from streamapp.message import DUPLICATE
-from streamapp.records import MAX_RESULT, VERSION, Done, as_text, encode
+from streamapp.records import VERSION, Done, encode, kept_result
 from streamapp.settings.plans import Plan
 
 STRIKES = 3
@@ -42,6 +51,7 @@ class HandlerRunner:
         self._breaker = breaker
         self._limiter = limiter
         self._lanes = lanes
+        self._transactions = Transactions(plan.inbox, plan.pipeline.needs) if plan.inbox else None
 
     async def run(self, call: Call) -> None:
         items = call.items
@@ -75,7 +85,7 @@ class HandlerRunner:
     def _is_excused(self, call: Call, item: Item, error: Exception, *, down: bool) -> bool:
         """Whether the failure is an outage, of the pipeline or the lane, and costs no attempt."""
         if self._plan.options.hold_on_outage:
-            if isinstance(error, Unavailable):
+            if any(isinstance(cause, Unavailable) for cause in causes(error)):
                 self._breaker.hold_for(error)
                 return True
             if down or (isinstance(error, DependencyDown) and not call.lane):
@@ -107,17 +117,10 @@ class HandlerRunner:
             item.wait = max(delay, min(retry_after(error), self._plan.options.retention / 2))
 
     async def _handle(self, items: Sequence[Item]) -> Sequence[Any]:
-        if handler := self._steps.handler:
-            return [await handler(items[0].message)]
-        assert self._steps.batch_handler
-        results = await self._steps.batch_handler([item.message for item in items])
-        if results is None:
-            return [None] * len(items)
-        if len(results) != len(items):
-            raise TypeError(
-                f"the batch handler returned {len(results)} results for {len(items)} messages"
-            )
-        return list(results)
+        if self._transactions:
+            messages = {item.done_key: item.message for item in items}
+            return await self._transactions.run(items[0].partition, messages, self._steps.call)
+        return await self._steps.call([item.message for item in items])
 
     async def _restore(self, items: Sequence[Item]) -> Sequence[Any]:
         assert self._steps.restore
@@ -130,12 +133,20 @@ def _succeed(item: Item, result: object) -> None:
     envelope = item.envelope
     if item.restoring:
         item.status = "duplicate" if item.redundant else "replayed"
-    elif result is DUPLICATE:
-        # The guard may have found this message's own effect, from a call whose reply was lost.
-        # So the marker names it, and a replay restores it like any other.
-        marker = Done(VERSION, envelope.origin, envelope.redrive, None, duplicate=True)
-        item.status, item.marker = "duplicate", encode(marker)
+        return
+    if isinstance(result, Row):
+        # An inbox row says whose delivery did the work, and the marker takes that over.
+        done = Done(
+            VERSION, result.origin, result.redrive, result.result, result.duplicate, result.at
+        )
     else:
-        kept = as_text(result)[:MAX_RESULT] if isinstance(result, str | int) else None
-        item.status, item.message.result = "done", kept
-        item.marker = encode(Done(VERSION, envelope.origin, envelope.redrive, kept))
+        # After DUPLICATE too the marker names this message, so that a replay restores it: the
+        # handler may have met its own effect, from a call whose reply was lost.
+        done = Done(
+            VERSION, envelope.origin, envelope.redrive, kept_result(result), result is DUPLICATE
+        )
+    own = done.origin == envelope.origin
+    if own and done.redrive and item.place:
+        done.place = int(item.place[:20], 16)
+    item.status = "done" if own and not done.duplicate else "duplicate"
+    item.message.result, item.marker = done.result, encode(done)

@@ -9,7 +9,7 @@ from streamapp import clock, records
 from streamapp.delivery.crashes import Watch
 from streamapp.message import Message, Status
 from streamapp.pipeline import Pipeline
-from streamapp.records import Envelope, Failure, Progress
+from streamapp.records import Done, Envelope, Failure, Progress
 from streamapp.redaction import explain
 
 OVERHEAD = 1000
@@ -28,6 +28,7 @@ class Item(msgspec.Struct, eq=False):
     weight: int = OVERHEAD
     part: int = 0
     """Its number among the messages of a body that was split."""
+    partition: int = 0
 
     # From decoding
     done_key: bytes = b""
@@ -40,6 +41,8 @@ class Item(msgspec.Struct, eq=False):
     """What ``order_key`` raised. That is poison, unless the message is filtered."""
 
     # From deduplication
+    done: Done | None = None
+    """Its own done marker."""
     restoring: bool = False
     """It is done and is being read again, so it goes to the restore step."""
     redundant: bool = False

@@ -49,13 +49,14 @@ class CallLimiter:
         self.on_free: Callable[[], None] = lambda: None
         """Called when an abandoned call ends after all."""
         self._options = plan.options
+        self._concurrency = plan.concurrency
         self._abandoned: set[asyncio.Task[Any]] = set()
         self._seconds = metrics.HANDLER_SECONDS.labels(plan.name)
 
     @property
     def slots(self) -> int:
         """The most calls that may run at once. One that ignores cancellation keeps its slot."""
-        return self._options.concurrency - len(self._abandoned)
+        return self._concurrency - len(self._abandoned)
 
     @property
     def stuck(self) -> bool:

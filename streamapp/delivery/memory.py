@@ -3,9 +3,11 @@
 import hashlib
 import sqlite3
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager
 
 from streamapp.delivery.parked_store import ParkedStore
+from streamapp.inbox import Row
 from streamapp.records import DeadLetter, LocalRecord, Outgoing, Overflow, Topics
 
 
@@ -53,3 +55,41 @@ class InMemoryKafka:
     async def pause(self, lane: str, reason: str) -> None:
         self.pauses[lane] = reason
         self._on_pause()
+
+
+class InMemoryInbox:
+    """For a test without a database. Only the sends are transactional."""
+
+    def __init__(self) -> None:
+        self.rows: dict[bytes, Row] = {}
+        self.sends: dict[str, bytes] = {}
+
+    @asynccontextmanager
+    async def begin(
+        self, partition: int, rows: Mapping[bytes, Row]
+    ) -> AsyncIterator["_Transaction"]:
+        yield _Transaction(self, rows)
+
+    def is_conflict(self, error: BaseException) -> bool:
+        return False
+
+    async def sends_of(self, call: str) -> bytes | None:
+        return self.sends.get(call)
+
+    async def forget_sends(self, call: str) -> None:
+        del self.sends[call]
+
+
+class _Transaction:
+    def __init__(self, inbox: InMemoryInbox, rows: Mapping[bytes, Row]) -> None:
+        self.found = {key: inbox.rows[key] for key in rows if key in inbox.rows}
+        self._inbox = inbox
+        self._rows = dict(rows)
+
+    def witness(self) -> Callable[[], bool]:
+        return lambda: False
+
+    async def commit(self, changed: Mapping[bytes, Row], sends: bytes | None) -> None:
+        self._inbox.rows |= self._rows | self.found
+        if sends:
+            self._inbox.sends[next(iter(self._rows.values())).call] = sends

@@ -5,18 +5,22 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Sequence
+from traceback import walk_tb
 from typing import cast
+from weakref import WeakKeyDictionary
 
 from streamapp import metrics
 from streamapp.delivery.dead_letter import kind_of
 from streamapp.delivery.item import Item
 from streamapp.delivery.limits import HandlerTimeout
-from streamapp.errors import DependencyDown, StreamappError, containing_panics
+from streamapp.errors import DependencyDown, StreamappError, containing_panics, unforeseen
 from streamapp.message import Outcome, Status
 from streamapp.pipeline import Pipeline
 from streamapp.redaction import explain
 
 _OBSERVER_TIMEOUT = 5.0
+_MOST_BUGS = 1000
+_bugs: WeakKeyDictionary[Pipeline, set[object]] = WeakKeyDictionary()
 
 
 async def report(pipeline: Pipeline, items: Sequence[Item]) -> None:
@@ -57,7 +61,10 @@ def _describe(log: logging.Logger, pipeline: Pipeline, item: Item) -> None:
     elif item.status == "retry":
         label, attempt = item.label(pipeline), item.envelope.attempt
         metrics.RETRIES.labels(pipeline.name, _retry_reason(item)).inc()
-        log.warning("Error processing %s (retry %d): %s", label, attempt - 1, _cause(item))
+        bug = _new_bug(pipeline, item)
+        log.warning(
+            "Error processing %s (retry %d): %s", label, attempt - 1, _cause(item), exc_info=bug
+        )
         log.warning("Scheduling retry %d for %s in %.1fs", attempt, label, item.wait)
     elif item.status == "dead":
         kind, envelope = kind_of(item), item.envelope
@@ -70,9 +77,22 @@ def _describe(log: logging.Logger, pipeline: Pipeline, item: Item) -> None:
             item.label(pipeline),
             item.id,
             _cause(item),
-            # An error that nobody foresaw is probably a bug, and its traceback is worth one log.
-            exc_info=None if isinstance(item.error, StreamappError) else item.error,
+            exc_info=_new_bug(pipeline, item),
         )
+
+
+def _new_bug(pipeline: Pipeline, item: Item) -> BaseException | None:
+    """An unforeseen exception, the first time that its class is raised by its lines of code."""
+    if not (bug := item.error and unforeseen(item.error)):
+        return None
+    lines = tuple((frame.f_code, line) for frame, line in walk_tb(bug.__traceback__))
+    seen = _bugs.setdefault(pipeline, set())
+    if (type(bug), lines) in seen:
+        return None
+    if len(seen) >= _MOST_BUGS:
+        seen.clear()
+    seen.add((type(bug), lines))
+    return bug
 
 
 def _name(item: Item) -> str:

@@ -12,9 +12,10 @@ from functools import cached_property
 from types import ModuleType
 from typing import Any, Literal, get_args
 
-from streamapp import shipped
+from streamapp import routing, shipped
 from streamapp.dependency import Dependency
 from streamapp.errors import SetupError
+from streamapp.inbox import Inbox
 from streamapp.pipeline import Ordering, Pipeline, Steps
 from streamapp.records import Topics
 from streamapp.redaction import explain
@@ -32,6 +33,7 @@ _READERS = (
     "split",
     "read_file",
     "lane",
+    "route",
 )
 
 
@@ -42,6 +44,7 @@ class Plan:
     pipeline: Pipeline
     options: PipelineSettings
     settings: Settings
+    inbox: Inbox | None = None
 
     @property
     def name(self) -> str:
@@ -71,6 +74,14 @@ class Plan:
     def parks(self) -> bool:
         """Whether it needs the parked topic."""
         return self.ordering != "loose" or self.pipeline.lane is not None
+
+    @property
+    def concurrency(self) -> int:
+        """A call in a transaction needs a connection, and must not spend its timeout waiting."""
+        database: Any = self.pipeline.transaction
+        return min(
+            self.options.concurrency, database._pool_size if database else self.options.concurrency
+        )
 
     @property
     def topics(self) -> Topics:
@@ -111,12 +122,20 @@ def load_plan(settings: Settings, name: str) -> Plan:
     if not (isinstance(model, type) and issubclass(model, PipelineSettings)):
         model = PipelineSettings
     options = validate(model, section, within=("pipelines", name))
-    plan = Plan(_find(module, name, options), options, settings)
-    verify(plan)
+    plan = make_plan(_find(module, name, options), options, settings)
     _verify_source(plan)
     for need in plan.pipeline.needs:
         need.configure(settings, name)
     return plan
+
+
+def make_plan(pipeline: Pipeline, options: PipelineSettings, settings: Settings) -> Plan:
+    verify(Plan(pipeline, options, settings))
+    database: Any = pipeline.transaction
+    inbox = (
+        database._inbox(settings.kafka.prefix, pipeline.name, options.timeout) if database else None
+    )
+    return Plan(routing.resolve(pipeline), options, settings, inbox)
 
 
 def _import(name: str, module: Any) -> ModuleType:
@@ -166,7 +185,7 @@ def _find(module: ModuleType, name: str, options: PipelineSettings) -> Pipeline:
 def verify(plan: Plan) -> None:
     """Refuse the mistakes that would otherwise turn every message into a dead letter."""
     pipeline, name = plan.pipeline, plan.name
-    if not (pipeline._steps.handler or pipeline._steps.batch_handler):
+    if not (plan.steps.handler or plan.steps.batch_handler or plan.steps.routes):
         raise SetupError(f"pipeline {name} has no handler: decorate one with @{name}.handler")
     for reader in _READERS:
         function = getattr(pipeline, reader)
@@ -189,6 +208,21 @@ def verify(plan: Plan) -> None:
             f"pipeline {name}: needs must be a list of Http, Postgres, Nats or other "
             "Dependency objects, each with a name"
         )
+    _verify_transaction(pipeline)
+
+
+def _verify_transaction(pipeline: Pipeline) -> None:
+    database, problem = pipeline.transaction, ""
+    if database is not None and not hasattr(database, "_inbox"):
+        problem = "transaction must be a Postgres"
+    elif database and database not in pipeline.needs:
+        problem = f"its transaction is on {database.name}, so list that database in `needs` too"
+    elif pipeline.replayable and not database:
+        problem = "replayable=True needs a transaction, whose inbox shows what is missing"
+    elif pipeline.replayable and pipeline._steps.restore:
+        problem = "replayable=True makes the handler the restore step: remove one or the other"
+    if problem:
+        raise SetupError(f"pipeline {pipeline.name}: {problem}")
 
 
 def _verify_source(plan: Plan) -> None:

@@ -49,7 +49,9 @@ def test_version_1_records_open_even_with_fields_from_a_later_release():
     header = b'{"v":1,"origin":"o","received":1.5,"attempt":2,"due":3.0,"later":true}'
     envelope = records.read_envelope(SimpleNamespace(headers=[("streamapp", header)]))
     assert envelope == records.Envelope(1, "o", 1.5, attempt=2, due=3.0)
-    assert records.read_done(b'[1,"o",0,"T-1",false,"later"]') == records.Done(1, "o", 0, "T-1")
+    assert records.read_done(b'[1,"o",0,"T-1",false,0,-1,"later"]') == records.Done(
+        1, "o", 0, "T-1"
+    )
     assert records.read_progress(b"[1,0,2]") == records.Progress(1, 0, 2)
 
 

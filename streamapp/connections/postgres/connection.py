@@ -50,6 +50,15 @@ class Connection(asyncpg.Connection):
     ) -> Transaction:
         return _Transaction(self, isolation, readonly, deferrable)
 
+    async def begin(self, statements: str) -> str:
+        """Open a transaction with a text of our own. `transaction` then makes savepoints in it."""
+        self._top_xact: object = self.transaction()
+        return await self._noting(statements.rpartition(";")[2], super().execute(statements))
+
+    async def end(self, statement: str) -> str:
+        self._top_xact = None
+        return await self.execute(statement)
+
     def set_socket_options(self, options: Iterable[tuple[int, int, int]]) -> None:
         socket = self._transport.get_extra_info("socket")  # type: ignore[attr-defined]
         for option in options:

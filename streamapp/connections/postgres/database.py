@@ -1,6 +1,7 @@
 """The dependency that a pipeline names, and runs its statements on."""
 
 import asyncio
+import inspect
 import time
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
@@ -13,8 +14,8 @@ import asyncpg
 from pydantic import SecretStr
 
 from streamapp import metrics, redaction
-from streamapp.connections.migrations import Schema
-from streamapp.connections.postgres import faults
+from streamapp.connections.migrations import Owner, Schema
+from streamapp.connections.postgres import faults, inbox, joining
 from streamapp.connections.postgres.obstacles import Obstacles
 from streamapp.connections.postgres.pool import Pool
 from streamapp.connections.postgres.server import Server, server_for
@@ -45,14 +46,14 @@ class Postgres(Dependency):
         self,
         url: str | SecretStr | None = None,
         *,
-        migrations: Path | None = None,
+        migrations: Path | str | None = None,
         name: str = "postgres",
     ) -> None:
         self.name = name
         self._url = SecretStr(url) if isinstance(url, str) else url
-        self._migrations = Path(migrations) if migrations else None
+        self._migrations = _locate(Path(migrations)) if migrations else None
         self._pipeline = ""
-        self._schema: Schema | None = None
+        self._schemas: dict[Path, Schema] = {}
         self._settings: PostgresSettings | None = None
         self._linked: _Link | None = None
         self._in_use = 0
@@ -67,17 +68,33 @@ class Postgres(Dependency):
                 raise SetupError(f"pipeline {pipeline} needs PostgreSQL: set postgres.url")
             self._adopt(settings.postgres)
         if self._migrations:
-            self._schema = Schema(self._migrations, pipeline, self.name)
+            self._schemas[self._migrations] = Schema(self._migrations, pipeline, self.name)
         self._export_metrics()
 
+    def _inbox(self, prefix: str, pipeline: str, timeout: float) -> inbox.PostgresInbox:
+        """For a pipeline whose ``transaction`` this is. Its tables are provisioned from now on."""
+        self._schemas[inbox.MIGRATIONS] = Schema(inbox.MIGRATIONS, inbox.OWNER, "postgres")
+        return inbox.PostgresInbox(self, prefix, pipeline, timeout)
+
+    @property
+    def _pool_size(self) -> int:
+        return (
+            self._settings.max_conns
+            if self._settings
+            else PostgresSettings.model_fields["max_conns"].default
+        )
+
     def _adopt(self, settings: PostgresSettings) -> None:
-        self._settings = settings
+        self._settings, self._linked = settings, None
         self._slots = asyncio.Semaphore(settings.max_conns)
 
     @property
     def _options(self) -> PostgresSettings:
         if self._settings is None:
-            raise SetupError(f"{self.name} has no URL: list it in the pipeline's `needs`")
+            raise SetupError(
+                f"{self.name} has no URL: list it in the pipeline's `needs`, "
+                "and in a test give Harness a `database`"
+            )
         return self._settings
 
     @property
@@ -89,9 +106,13 @@ class Postgres(Dependency):
             self._linked = _Link(server, pool, obstacles)
         return self._linked
 
+    def connection(self) -> AbstractAsyncContextManager[asyncpg.Connection]:
+        """An asyncpg connection from the pool, or that of the message's transaction."""
+        level = joining.current.get()
+        return level.join(savepoint=False) if level and level.database is self else self._borrow()
+
     @asynccontextmanager
-    async def connection(self) -> AsyncIterator[asyncpg.Connection]:
-        """An asyncpg connection from the pool."""
+    async def _borrow(self) -> AsyncIterator[asyncpg.Connection]:
         _, pool, obstacles = self._link
         await self._wait_for_slot()
         started = time.monotonic()
@@ -110,9 +131,13 @@ class Postgres(Dependency):
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[asyncpg.Connection]:
-        """A connection whose work is committed if the block ends without an error."""
-        async with self.connection() as connection, connection.transaction():
-            yield connection
+        """Committed if the block ends without an error. In a message's transaction, a savepoint."""
+        if (level := joining.current.get()) and level.database is self:
+            async with level.join(savepoint=True) as joined:
+                yield joined
+        else:
+            async with self.connection() as connection, connection.transaction():
+                yield connection
 
     async def execute(self, query: str, *args: object) -> str:
         async with self.connection() as connection:
@@ -139,14 +164,20 @@ class Postgres(Dependency):
 
     async def survey(self) -> list[Finding]:
         server, pool, _ = self._link
+        schemas = list(self._schemas.values())
         try:
-            applied = await server.look(self.name, self._schema.owner if self._schema else None)
+            owners: list[Owner | None] = [schema.owner for schema in schemas]
+            looks = await asyncio.gather(
+                *(server.look(self.name, owner) for owner in owners or [None])
+            )
         except BaseException:
             pool.drop_idle()  # they lead to the same silent or demoted server
             raise
-        if not self._schema or applied is None:
-            return []
-        return [self._schema.survey(applied, self._migrate)]
+        return [
+            schema.survey(applied, partial(self._migrate, schema))
+            for schema, applied in zip(schemas, looks, strict=False)
+            if applied is not None
+        ]
 
     async def close(self) -> None:
         if self._linked:
@@ -158,12 +189,11 @@ class Postgres(Dependency):
         """The checks' connection, for a subclass's survey: busy handlers cannot delay it."""
         return self._link.server.connection(self.name)
 
-    async def _migrate(self) -> None:
-        assert self._schema
+    async def _migrate(self, schema: Schema) -> None:
         pool = self._link.pool
         try:
             async with pool.borrow(self.name) as connection:
-                await self._schema.migrate(connection, faults.is_outage)
+                await schema.migrate(connection, faults.is_outage)
         except TimeoutError:
             raise DependencyDown(self.name, "no answer while migrating") from None
         finally:
@@ -199,3 +229,9 @@ class Postgres(Dependency):
     def _connections(self) -> dict[str, int]:
         idle = len(self._linked.pool.idle) if self._linked else 0
         return {"in_use": self._in_use, "idle": idle, "max": self._options.max_conns}
+
+
+def _locate(folder: Path) -> Path:
+    """A relative path that is not in the working directory is beside the module that names it."""
+    module = Path(inspect.stack(0)[2].filename).parent
+    return folder if folder.exists() or not (module / folder).exists() else module / folder

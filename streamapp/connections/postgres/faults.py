@@ -4,6 +4,9 @@ Where one SQLSTATE covers both, the server's routine that raised it decides. Unl
 does not depend on the server's language.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import asyncpg
 
 from streamapp.errors import DependencyDown, PermanentError, Unavailable
@@ -58,6 +61,19 @@ def as_ours(error: Exception, name: str, *, disconnected: bool) -> Exception | N
     if sqlstate(error).startswith(_BAD_DATA):
         return PermanentError(f"{name} refuses the data: {explain(error)}")
     return None
+
+
+@contextmanager
+def translating(name: str, connection: asyncpg.Connection) -> Iterator[None]:
+    """The driver's errors within the block become ours."""
+    try:
+        yield
+    except (TimeoutError, Denied):
+        raise
+    except (*DRIVER_ERRORS, asyncpg.InternalClientError) as error:
+        if ours := as_ours(error, name, disconnected=connection.is_closed()):
+            raise ours from error
+        raise
 
 
 def describe(error: BaseException) -> str:

@@ -10,8 +10,6 @@ from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-import asyncpg
-
 from streamapp.connections.postgres import faults
 from streamapp.connections.postgres.connection import INTERRUPTIONS, Connection
 from streamapp.connections.postgres.dialer import Dialer
@@ -37,14 +35,8 @@ class Pool:
         connection.forget()
         self.busy[connection] = time.monotonic()
         try:
-            try:
+            with faults.translating(name, connection):
                 yield connection
-            except TimeoutError:
-                raise
-            except (*faults.DRIVER_ERRORS, asyncpg.InternalClientError) as error:
-                if ours := faults.as_ours(error, name, disconnected=connection.is_closed()):
-                    raise ours from error
-                raise
         except BaseException as error:
             down = isinstance(error, DependencyDown) and error.dependency == name
             if isinstance(error, INTERRUPTIONS) or (down and not isinstance(error, faults.Denied)):

@@ -1,0 +1,48 @@
+"""What a transaction needs from a database: an inbox, with a row for each message applied."""
+
+from collections.abc import Callable, Mapping
+from contextlib import AbstractAsyncContextManager
+from typing import Protocol
+
+import msgspec
+
+
+class Row(msgspec.Struct):
+    """A message's effects are committed. Its key is that of the message's done marker."""
+
+    origin: str
+    redrive: int
+    at: int
+    """Seconds since the epoch."""
+    call: str
+    """The transaction, under whose id its sends are kept."""
+    result: str | None = None
+    duplicate: bool = False
+    """The handler returned `DUPLICATE`."""
+
+
+class Transaction(Protocol):
+    found: dict[bytes, Row]
+    """The rows that were there already. The others are claimed, and no one else can commit them."""
+
+    def witness(self) -> Callable[[], bool]:
+        """Tells later whether a savepoint that is open now was rolled back."""
+
+    async def commit(self, changed: Mapping[bytes, Row], sends: bytes | None) -> None:
+        """Without this, the transaction is rolled back."""
+
+
+class Inbox(Protocol):
+    """One pipeline's rows."""
+
+    def begin(
+        self, partition: int, rows: Mapping[bytes, Row]
+    ) -> AbstractAsyncContextManager[Transaction]:
+        """Within the block, the database's calls join the transaction."""
+
+    def is_conflict(self, error: BaseException) -> bool:
+        """Whether it is a deadlock or a serialization failure, which is worth a new try."""
+
+    async def sends_of(self, call: str) -> bytes | None: ...
+
+    async def forget_sends(self, call: str) -> None: ...
