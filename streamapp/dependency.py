@@ -2,12 +2,16 @@
 
 import logging
 from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from streamapp.errors import DependencyDown, SetupError
+from streamapp.errors import DependencyDown, PermanentError, SetupError
 
 log = logging.getLogger(__name__)
+
+rerunning = ContextVar("rerunning", default=False)
+"""A replay is running the handler for a message whose outward effects have happened."""
 
 
 @dataclass(frozen=True)
@@ -67,3 +71,11 @@ async def ensure(server: str, survey: Callable[[], Awaitable[list[Finding]]]) ->
 
 def describe(finding: Finding) -> str:
     return f"{finding.resource} is {finding.state}: {finding.detail}"
+
+
+def refuse_in_a_replay(name: str) -> None:
+    if rerunning.get():
+        raise PermanentError(
+            f"a replay must not call {name} a second time: a replayable handler may use only its "
+            "database and its outputs' send"
+        )

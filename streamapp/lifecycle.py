@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 from streamapp.connections.kafka.control import ControlState
 from streamapp.delivery.crashes import CrashJournal
+from streamapp.pruning import InboxPruner
 from streamapp.runtime import gc_tuning, watchdog
 from streamapp.runtime.application import Application
 from streamapp.runtime.assignment import Assignment
@@ -49,6 +50,8 @@ class Lifecycle:
             self._spawn(*(monitor.run for monitor in runner.monitors))
             self._spawn(*(task.run for task in runner.leader_tasks))
             self._spawn(runner.exit_when_stuck, runner.tables.sweep_daily)
+            if runner.plan.inbox:
+                self._spawn(InboxPruner(runner, app.kafka).run)
         # 3. Wait for the topics, but for no other server: one that is down only holds its pipeline.
         for runner in self.runners:
             await runner.kafka_monitor.provisioned.wait()

@@ -451,7 +451,12 @@ class Sent(msgspec.Struct, tag="sent", kw_only=True):
 
 
 def dead_letter_id(pipeline: str, origin: str, redrive: int) -> str:
-    return f"{blake2b(encode((pipeline, origin)), digest_size=10).hexdigest()}-{redrive}"
+    return f"{id_stem(pipeline, origin)}-{redrive}"
+
+
+def id_stem(pipeline: str, origin: str) -> str:
+    """What the ids of one origin's dead letters start with."""
+    return blake2b(encode((pipeline, origin)), digest_size=10).hexdigest()
 
 
 _MASK = "***"

@@ -15,6 +15,7 @@ from streamapp.redaction import explain, printable
 COMMANDS = {
     "demo": ("streamapp.cli.local", "Watch both pipelines survive faults, on real servers."),
     "stack": ("streamapp.cli.local", "Run Kafka, PostgreSQL, NATS and RabbitMQ locally."),
+    "new": ("streamapp.cli.new", "Write a small project with a pipeline of your own."),
     "init": ("streamapp.cli.init", "Write a commented settings file."),
     "provision": ("streamapp.cli.provision", "Create the topics, streams, queues and schema."),
     "check": ("streamapp.cli.provision", "Verify servers and resources, and change nothing."),

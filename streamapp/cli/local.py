@@ -1,5 +1,6 @@
 """``streamapp stack`` and ``streamapp demo``: real servers on this machine."""
 
+import contextlib
 import shlex
 import signal
 import sys
@@ -11,7 +12,8 @@ from streamapp.cli.options import json_option
 from streamapp.cli.shared import print_json, print_table, run
 from streamapp.errors import SetupError
 from streamapp.provision import inspect
-from streamapp.settings.load import load
+from streamapp.settings.load import DEFAULT_FILE, load
+from streamapp.settings.model import Settings
 from streamapp.settings.plans import load_plans
 from streamapp.stack import SERVERS, Stack
 from streamapp.stack.installation import write_settings
@@ -36,11 +38,15 @@ def stack() -> None:
 @_directory
 @json_option
 def up(directory: Path, as_json: bool) -> None:
-    """Start the servers, write DIR/streamapp.toml, and provision both pipelines."""
+    """Start the servers, write DIR/streamapp.toml, and provision its pipelines.
+
+    If ./streamapp.toml names DIR as its `stack`, that file's pipelines are provisioned instead.
+    """
     servers = Stack(directory)
     servers.up()
     config = write_settings(servers)
-    settings = load(config, environ={})
+    project = _project_on(directory)
+    config, settings = (DEFAULT_FILE, project) if project else (config, load(config, environ={}))
     plans = load_plans(settings)
     for line in run(settings, lambda kafka: inspect(plans, kafka, create=True)):
         if line.failed:
@@ -49,9 +55,17 @@ def up(directory: Path, as_json: bool) -> None:
     if as_json:
         return print_json({"config": str(config), **addresses})
     print_table(("Server", "Address"), addresses.items())
-    return click.echo(
-        f"\nNext:\n  export STREAMAPP_CONFIG={shlex.quote(str(config))}\n  streamapp worker"
-    )
+    export = "" if project else f"  export STREAMAPP_CONFIG={shlex.quote(str(config))}\n"
+    return click.echo(f"\nNext:\n{export}  streamapp worker")
+
+
+def _project_on(directory: Path) -> Settings | None:
+    """The settings in the working directory, if they use this stack."""
+    with contextlib.suppress(SetupError):  # its own commands say what is wrong with it
+        settings = load(DEFAULT_FILE, environ={})
+        if settings.stack and settings.stack.resolve() == directory.resolve():
+            return settings
+    return None
 
 
 @stack.command()

@@ -51,7 +51,8 @@ def replay(
 ) -> None:
     """Put back what the database lacks for the messages of PIPELINE that were done before.
 
-    The handler is not called, and nothing is sent outward without --republish. Workers may go on.
+    Nothing is sent outward without --republish. The restore step runs, and workers may go on.
+    But a pipeline with replayable=True runs its handler instead, and must be paused first.
 
     \b
     --from and --to take any of:
@@ -160,6 +161,7 @@ def _print_counts(report: ReplayReport, republish: bool) -> None:
         else [
             (report.restored, "restored (had been missing)"),
             (report.already_present, "already present"),
+            *[(report.unknown, "left alone, since no inbox row can tell")] * bool(report.unknown),
         ]
     )
     counts = [

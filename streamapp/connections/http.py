@@ -17,7 +17,7 @@ from typing import Any
 import httpx
 
 from streamapp.connections.causes import why_not_connected
-from streamapp.dependency import Dependency
+from streamapp.dependency import Dependency, refuse_in_a_replay
 from streamapp.errors import DependencyDown, PermanentError, SetupError, TransientError
 from streamapp.records import without_secrets
 from streamapp.redaction import explain, redact, remember
@@ -85,6 +85,7 @@ class Http(Dependency):
         self, method: str, path: str, *, accept: Collection[int] = (), **options: Any
     ) -> httpx.Response:
         """``accept`` lists more statuses to return. The options are httpx's, such as ``json``."""
+        refuse_in_a_replay(self.name)
         asked = time.monotonic()
         response = await self._exchange(method, path, options)
         status = response.status_code

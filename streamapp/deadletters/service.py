@@ -3,7 +3,7 @@
 import asyncio
 import base64
 import hashlib
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Collection, Iterable
 from datetime import datetime, timedelta
 from typing import Self
 
@@ -35,6 +35,11 @@ from streamapp.settings.model import Settings
 from streamapp.settings.plans import Plan, load_plan
 
 _OPEN = Filter()
+_UNSETTLED = """
+SELECT stem FROM unnest($2::text[]) stem WHERE EXISTS (
+    SELECT FROM streamapp.dlq_entries WHERE id > stem AND id < stem || '.' AND topic = $1
+    AND status IN ('open', 'redriving', 'discarded'))
+"""
 
 
 class DeadLetters:
@@ -65,6 +70,11 @@ class DeadLetters:
 
     async def close(self) -> None:
         await self.database.close()
+
+    async def unsettled(self, pipeline: str, stems: Collection[str]) -> set[str]:
+        """Of these `id_stem`s, those with an entry that may yet be redriven."""
+        topic = (await self.indexes[pipeline].place()).topic
+        return {stem for (stem,) in await self.database.fetch(_UNSETTLED, topic, list(stems))}
 
     def use(self, plan: Plan) -> None:
         """Take a pipeline that is loaded already."""

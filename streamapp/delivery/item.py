@@ -91,6 +91,11 @@ class Item(msgspec.Struct, eq=False):
         return records.dead_letter_id(self.message.pipeline, envelope.origin, envelope.redrive)
 
     @property
+    def position(self) -> int:
+        """Sorts as the messages of its topic do."""
+        return self.offset << 16 | self.part
+
+    @property
     def short_key(self) -> bytes | None:
         return self.key and records.short_key(self.key)
 

@@ -107,6 +107,9 @@ class ParkedStore:
         found = self._one("SELECT parked FROM entries WHERE id = ?", id) if self.messages else None
         return _decode(found) if found else None
 
+    def has_origin(self, stem: str) -> bool:
+        return bool(self._one("SELECT 1 FROM entries WHERE id > ?1 AND id < ?1 || '.'", stem))
+
     def first(self, key: bytes, after: tuple[str, str] | None = None) -> str | None:
         """The id of the key's first entry, or of the first after that place and id."""
         query = "SELECT id FROM keys WHERE key = ?"

@@ -1,6 +1,6 @@
 """Reads a range of the input topic again, and gives what was done before to the restore step.
 
-It runs beside the workers, writes nothing to Kafka and never calls the handler. So it can be
+It runs beside the workers, writes nothing to Kafka and repeats no effect. So it can be
 interrupted and repeated at will.
 """
 
@@ -18,7 +18,9 @@ from streamapp.delivery.item import Item
 from streamapp.delivery.ports import Markers
 from streamapp.records import Record
 from streamapp.replay.ranges import Bound, resolve
+from streamapp.replay.redrives import Redrives
 from streamapp.replay.report import OffsetRange, ReplayReport
+from streamapp.replay.rerun import Rerun
 from streamapp.replay.restore import RestoreRun
 from streamapp.replay.stragglers import Stragglers
 from streamapp.settings.bounds import START
@@ -53,7 +55,8 @@ class Replay:
         """What it is doing, in words."""
         self._plan = plan
         self._bounds = start, end
-        self._restoring = RestoreRun(plan, self.report, rate, republish)
+        run = Rerun if plan.pipeline.replayable else RestoreRun
+        self._restoring = run(plan, self.report, rate, republish)
         self._ranges: dict[int, range] = {}
 
     async def prepare(self, kafka: Kafka) -> None:
@@ -69,7 +72,7 @@ class Replay:
             if offsets
         ]
         self.report.warnings += warnings
-        await self._restoring.prepare()
+        await self._restoring.prepare(kafka)
 
     async def run(self, kafka: Kafka, open_table: OpenTable) -> None:
         async with kafka.consumer() as consumer:
@@ -83,28 +86,37 @@ class Replay:
         report, topics = self.report, self._plan.topics
         self.stage = f"reading the markers of partition {partition}"
         async with open_table(partition) as table:
-            if report.since and report.since > START:
-                self.stage = f"looking for earlier arrivals in partition {partition}"
-                with contextlib.closing(Stragglers(consumer, topics, partition)) as stragglers:
+            with (
+                contextlib.closing(Stragglers(consumer, topics, partition)) as stragglers,
+                contextlib.closing(Redrives(self._plan, partition, table)) as redrives,
+            ):
+                if report.since and report.since > START:
+                    self.stage = f"looking for earlier arrivals in partition {partition}"
                     await stragglers.find(report.since, report.until, offsets)
-                    self.stage = f"reading earlier arrivals in partition {partition}"
-                    async for records in stragglers.records():
-                        before = report.read
-                        await self._settle(records, table)
-                        report.from_before += report.read - before
+                if self._plan.pipeline.replayable:
+                    self.stage = f"looking for redrives in partition {partition}"
+                    await redrives.find(consumer, min(stragglers.first(), offsets.start))
+                self.stage = f"reading earlier arrivals in partition {partition}"
+                async for records in stragglers.records():
+                    before = report.read
+                    await self._settle(records, table, redrives)
+                    report.from_before += report.read - before
                 if stragglers.unfound:
                     report.warnings.append(
                         f"partition {partition}: {stragglers.unfound:,} messages were done or "
                         "repeated in this range, but arrived before the input topic's retention"
                     )
-            self.stage = f"reading partition {partition}"
-            async for records in read(consumer, {TopicPartition(topics.input, partition): offsets}):
-                await self._settle(records, table)
-                report.records += len(records)
+                self.stage = f"reading partition {partition}"
+                source = TopicPartition(topics.input, partition)
+                async for records in read(consumer, {source: offsets}):
+                    await self._settle(records, table, redrives)
+                    report.records += len(records)
 
-    async def _settle(self, records: Sequence[Record], table: Markers) -> None:
+    async def _settle(self, records: Sequence[Record], table: Markers, redrives: Redrives) -> None:
         items = read_records(self._plan.pipeline, records)
         deduplicate(items, table)
+        if self._plan.pipeline.replayable:
+            items = list(redrives.in_place(items))
         due: dict[bytes, Item] = {}
         for item in items:
             if item.restoring and due.setdefault(item.done_key, item) is not item:
@@ -117,9 +129,7 @@ class Replay:
             self.report.read += len(due)
             self.report.would_check += len(due)
         else:
-            await self._restoring.put_back(
-                [item for item in items if due.get(item.done_key) is item]
-            )
+            await self._restoring.put_back(list(due.values()))
 
     def _count(self, item: Item) -> None:
         report = self.report

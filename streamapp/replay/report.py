@@ -38,6 +38,8 @@ class ReplayReport(msgspec.Struct, kw_only=True):
     already_present: int = 0
     would_check: int = 0
     """In a dry run: done messages, which the restore step would be given."""
+    unknown: int = 0
+    """Done, but with no inbox row to go by: it was pruned, or the pipeline had no transaction."""
     duplicates: int = 0
     filtered: int = 0
     dead_or_waiting: int = 0

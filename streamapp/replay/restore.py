@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from dataclasses import replace
 
+from streamapp.connections.kafka import Kafka
 from streamapp.delivery.item import Item
 from streamapp.delivery.limits import CallLimiter
 from streamapp.dependency import describe, ensure
@@ -25,25 +26,24 @@ class RestoreRun:
     def __init__(
         self, plan: Plan, report: ReplayReport, rate: float | None, republish: bool
     ) -> None:
-        if not (restore := plan.steps.restore):
+        if not (plan.steps.restore or plan.pipeline.replayable):
             raise SetupError(
                 f"pipeline {plan.name} has no restore step, so a replay could put nothing back: "
                 f"the handler is never called for a message that is done. Add a function "
-                f"decorated with @{plan.name}.restore"
+                f"decorated with @{plan.name}.restore, or use a transaction with replayable=True"
             )
-        if republish and not plan.steps.republish:
+        if republish and (plan.pipeline.replayable or not plan.steps.republish):
             raise SetupError(f"pipeline {plan.name} has no republish step: leave out --republish")
         rate = rate or plan.options.rate_limit
         limited = replace(plan, options=plan.options.model_copy(update={"rate_limit": rate}))
         self._plan = plan
         self._report = report
-        self._restore = restore
         self._republish = plan.steps.republish if republish else None
         self._limiter = CallLimiter(limited)
         self._size = max(int(min(plan.options.batch_size, rate or plan.options.batch_size)), 1)
         self._streak = 0
 
-    async def prepare(self) -> None:
+    async def prepare(self, kafka: Kafka) -> None:
         """Create a schema that is gone, as a worker would. A dry run only says so.
 
         A server that is down is no error yet: a restore may well not need it.
@@ -68,10 +68,11 @@ class RestoreRun:
                 ]
 
     async def put_back(self, items: Sequence[Item]) -> None:
-        report = self._report
+        report, restore = self._report, self._plan.steps.restore
+        assert restore
         for start in range(0, len(items), self._size):
             batch = items[start : start + self._size]
-            kept, restored = await self._isolate("restore", self._restore, batch, paced=True)
+            kept, restored = await self._isolate("restore", restore, batch, paced=True)
             present = len(kept) - restored
             if self._republish and kept:
                 sent, count = await self._isolate("republish", self._republish, kept)

@@ -1,11 +1,13 @@
 """Finds the messages that were received before a range of time, and done within it.
 
 They were retried, waited behind a backlog, or were held through an outage. A backup from the
-start of the range lacks them too. The changelog says who they are, but not where.
+start of the range lacks them too. The changelog has their origins but not their offsets, so the
+topics are searched backwards for them.
 """
 
 import contextlib
 import sqlite3
+import sys
 from collections.abc import AsyncIterator, Iterator, Sequence
 from datetime import datetime
 
@@ -58,6 +60,11 @@ class Stragglers:
             if self.unfound:
                 await self._look_back(topic, offsets.start if topic == self._topics.input else None)
         self._db.execute(_INDEX)
+
+    def first(self) -> int:
+        """The offset of the oldest on the input topic."""
+        first, _ = self._db.execute(_EXTENT, (self._topics.input, sys.maxsize)).fetchone()
+        return sys.maxsize if first is None else int(first)
 
     async def records(self) -> AsyncIterator[list[Record]]:
         """Oldest first."""

@@ -19,6 +19,13 @@ from streamapp.text import read_text
 CONFIG_VARIABLE = "STREAMAPP_CONFIG"
 DEFAULT_FILE = Path("streamapp.toml")
 MAX_FILE_SIZE = 1_000_000
+_STACK_ADDRESSES = {
+    "kafka": "brokers",
+    "postgres": "url",
+    "nats": "url",
+    "rabbitmq": "url",
+    "monitoring": "addr",
+}
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +54,20 @@ def load(
         assign(values, key, value)
     if warning := foreign.translate(values, overrides=[*inherited, *variables, *flags]):
         warn(warning)
+    if isinstance(folder := values.get("stack"), str):
+        values["stack"] = (path.parent if path else Path()) / os.path.expanduser(folder)
+        _use_stack(values["stack"], values)
     return validate(Settings, values)
+
+
+def _use_stack(folder: Path, values: dict[str, Any]) -> None:
+    if not (file := folder / DEFAULT_FILE).exists():
+        raise SetupError(f"no local stack is in {folder}: run `streamapp stack up`")
+    theirs = _read(file)
+    for section, key in _STACK_ADDRESSES.items():
+        ours = values.setdefault(section, {})
+        if isinstance(ours, dict) and f"{key}_file" not in ours and key in theirs.get(section, {}):
+            ours.setdefault(key, theirs[section][key])
 
 
 def _variables(environ: Mapping[str, str]) -> Iterator[tuple[str, str]]:

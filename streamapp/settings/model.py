@@ -266,6 +266,8 @@ class TelemetrySettings(Section):
 
 
 class Settings(Section):
+    stack: Path | None = None
+    """The folder of a local stack, whose servers are used wherever no address is given."""
     kafka: KafkaSettings = KafkaSettings()
     worker: WorkerSettings = WorkerSettings()
     postgres: PostgresSettings | None = None

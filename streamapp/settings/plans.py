@@ -114,8 +114,7 @@ def load_plan(settings: Settings, name: str) -> Plan:
     if name not in settings.pipelines:
         known = ", ".join(settings.pipelines) or "none"
         raise SetupError(f"no pipeline {name!r} is configured; the settings have: {known}")
-    if not re.fullmatch(r"[a-z][a-z0-9_-]{0,62}", name):
-        raise SetupError(f"rename [pipelines.{name}]: use lower-case letters, digits, _ and -")
+    require_name(name)
     section = settings.pipelines[name]
     module = _import(name, section.get("module"))
     model = getattr(module, "Settings", None)
@@ -127,6 +126,11 @@ def load_plan(settings: Settings, name: str) -> Plan:
     for need in plan.pipeline.needs:
         need.configure(settings, name)
     return plan
+
+
+def require_name(name: str) -> None:
+    if not re.fullmatch(r"[a-z][a-z0-9_-]{0,62}", name):
+        raise SetupError(f"rename [pipelines.{name}]: use lower-case letters, digits, _ and -")
 
 
 def make_plan(pipeline: Pipeline, options: PipelineSettings, settings: Settings) -> Plan:

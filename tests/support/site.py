@@ -17,6 +17,7 @@ from streamapp.settings.load import assign, load
 from streamapp.settings.model import KafkaSettings
 from streamapp.settings.plans import load_plan
 from streamapp.stack.ports import claim
+from tests.support.waiting import eventually
 from tests.support.worker import Worker
 
 ROOT = Path(__file__).parents[2]
@@ -135,6 +136,15 @@ class Site:
         records = await self.records(self.topics(pipeline).dead_letters)
         entries = [json.loads(record.value) for record in records]
         return [entry for entry in entries if entry["type"] == "dead_letter"]
+
+    async def delete_topics(self, *topics):
+        async with Kafka(self.settings.kafka).admin() as admin:
+            await admin.delete_topics(list(topics))
+
+            async def gone():
+                return not set(topics) & set(await admin.list_topics())
+
+            await eventually(gone)
 
     async def rewind(self):
         """Reset the stopped consumer group to the start of every topic, with Kafka's own tool."""

@@ -16,7 +16,7 @@ from streamapp.connections.nats.publishing import Refused, publish
 from streamapp.connections.nats.room import Room
 from streamapp.connections.nats.streams import Stream
 from streamapp.connections.nats.subjects import require_name, require_subject
-from streamapp.dependency import Finding
+from streamapp.dependency import Finding, refuse_in_a_replay
 from streamapp.errors import DependencyDown, PermanentError, SetupError, Unavailable
 from streamapp.output import Output, Send
 from streamapp.settings.backoff import Schedule
@@ -90,6 +90,7 @@ class Nats(Output):
 
         A message that is itself at fault gets a `PermanentError`, and any other `DependencyDown`.
         """
+        refuse_in_a_replay(self.name)
         outcomes = await publish(self._server, self.subject, messages, core=self._stream is None)
         if any(outcomes):
             outcomes = list(map(self._blame, messages, outcomes))
