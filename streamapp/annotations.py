@@ -43,16 +43,16 @@ def decoder_for(handler: Callable[..., object]) -> Decoder | None:
 def _value_type(handler: Callable[..., object]) -> Any:
     first = next(iter(inspect.signature(handler).parameters.values()), None)
     annotation = first.annotation if first else None
-    # Evaluated only when it matters: a bare one may name what is imported for type checkers alone.
-    if "Message[" not in str(annotation):
-        return Any
-    function = inspect.unwrap(handler)
     holder = type("Holder", (), {"__annotations__": {"message": annotation}})
-    annotation = typing.get_type_hints(
-        holder, getattr(function, "__globals__", {}), {}, include_extras=True
-    )["message"]
+    names = getattr(inspect.unwrap(handler), "__globals__", {})
+    try:
+        annotation = typing.get_type_hints(holder, names, {}, include_extras=True)["message"]
+    except Exception:
+        if "Message[" in str(annotation):
+            raise
+        return Any  # a bare one may name what is imported for type checkers alone
     if typing.get_origin(annotation) is not Message:  # a batch handler's Sequence[Message[T]]
-        annotation = typing.get_args(annotation)[0]
+        annotation = next(iter(typing.get_args(annotation)), None)
     return typing.get_args(annotation)[0] if typing.get_origin(annotation) is Message else Any
 
 
@@ -68,9 +68,18 @@ def _is_foreign(kind: Any) -> bool:
 
 
 def _with_msgspec(kind: Any) -> Decoder:
-    return lambda message: msgspec.convert(
-        None if message.tombstone else message.json, kind, str_keys=True
-    )
+    decoder = msgspec.json.Decoder(kind)
+
+    def decode(message: Message) -> object:
+        try:
+            # From the text, since a Decimal would lose digits on its way through a float.
+            return decoder.decode("null" if message.tombstone else message.text)
+        except msgspec.ValidationError:
+            raise
+        except msgspec.DecodeError:  # not strictly JSON, which `message.json` may yet read
+            return msgspec.convert(message.json, kind, str_keys=True)
+
+    return decode
 
 
 def _with_pydantic(kind: Any) -> Decoder:

@@ -13,6 +13,7 @@ import msgspec
 from streamapp.errors import PermanentError
 
 MAX_INFLATED = 4_000_000
+_MOST_MEMBERS = 100
 
 # Each format's window bits for zlib, and the start that it always has.
 _COMPRESSIONS = {"gzip": (31, b"\x1f\x8b"), "x-gzip": (31, b"\x1f\x8b"), "deflate": (15, b"\x78")}
@@ -76,7 +77,7 @@ def _inflate(body: bytes, compression: str) -> bytes:
         return body  # an operator's edit keeps the headers of the body that it replaces
     inflated = bytearray()
     try:
-        while body:  # gzip files can be joined end to end
+        for _ in range(_MOST_MEMBERS):  # gzip files can be joined end to end
             inflater = zlib.decompressobj(bits)
             inflated += inflater.decompress(body, MAX_INFLATED + 1 - len(inflated))
             if len(inflated) > MAX_INFLATED:
@@ -84,10 +85,11 @@ def _inflate(body: bytes, compression: str) -> bytes:
                 raise PermanentError(reason, kind="oversized")
             if not inflater.eof:
                 raise zlib.error("it is cut short")
-            body = inflater.unused_data.lstrip(b"\0")
+            if not (body := inflater.unused_data.lstrip(b"\0")):
+                return bytes(inflated)
+        raise zlib.error(f"it joins more than {_MOST_MEMBERS} files")
     except zlib.error as error:
         raise _poison(f"the body is not valid {compression}: {error}") from None
-    return bytes(inflated)
 
 
 def _poison(reason: str) -> PermanentError:

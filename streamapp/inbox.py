@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager
-from typing import Protocol
+from typing import Literal, Protocol
 
 import msgspec
 
@@ -40,9 +40,7 @@ class Inbox(Protocol):
     ) -> AbstractAsyncContextManager[Transaction]:
         """Within the block, the database's calls join the transaction."""
 
-    def is_conflict(self, error: BaseException) -> bool:
-        """Whether it is a deadlock or a serialization failure, which is worth a new try."""
+    def classify(self, error: BaseException) -> Literal["conflict", "aborted"] | None:
+        """A deadlock or a serialization failure; or the mere sequel of an earlier error."""
 
     async def sends_of(self, call: str) -> bytes | None: ...
-
-    async def forget_sends(self, call: str) -> None: ...

@@ -267,7 +267,7 @@ class Done(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     """For a redrive that took its dead letter's place in line: that place."""
 
 
-class Progress(msgspec.Struct, array_like=True, gc=False):
+class Progress(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     """The next delivery that an origin is owed. Records from before it have been dealt with.
 
     A retry moves it to the next attempt, and a dead letter to the next redrive.
@@ -276,6 +276,8 @@ class Progress(msgspec.Struct, array_like=True, gc=False):
     v: int
     redrive: int
     attempt: int
+    inbox: tuple[int, int] | None = None
+    """For a dead letter whose effects are committed: its inbox row's redrive and time."""
 
 
 read_done = msgspec.json.Decoder(Done).decode
@@ -330,6 +332,9 @@ class Parked(msgspec.Struct, omit_defaults=True, gc=False):
 
 
 # The dead-letter topic: entries, and what has happened to them since.
+
+
+UNSENT = "its effects are committed, so its redrive only sends again and takes no edit"
 
 
 class DeadLetter(msgspec.Struct, tag="dead_letter", kw_only=True):

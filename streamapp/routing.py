@@ -1,8 +1,10 @@
 """Joins routes and typed handlers into the one decoder and handler that delivery runs."""
 
+import contextlib
 import copy
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 from streamapp.annotations import Decoder, decoder_for
 from streamapp.errors import PermanentError, SetupError
@@ -24,17 +26,20 @@ def resolve(pipeline: Pipeline) -> Pipeline:
     if not (steps.routes or any(decoders.values())):
         return pipeline
     resolved = copy.copy(pipeline)
-    if not steps.routes:
-        resolved.decode = decoders[handlers[0]]
-        return resolved
     route, accept = pipeline.route or _subject, pipeline.accept
 
-    def handler_of(message: Message) -> Handler | None:
-        return steps.routes.get(route(message), steps.handler)
+    def handler_of(message: Message) -> Any:
+        return steps.routes.get(route(message), default) if steps.routes else default
 
     def decode(message: Message) -> object:
-        decoder = decoders.get(handler) if (handler := handler_of(message)) else None
-        return decoder(message) if decoder else None
+        decoder = decoders.get(handler_of(message))
+        try:
+            return decoder(message) if decoder else None
+        except PermanentError:
+            with contextlib.suppress(Exception):  # it may need the value
+                if accept and not accept(message):
+                    return None  # a message that is filtered need not fit the type
+            raise
 
     def accept_routed(message: Message) -> bool:
         """A message that is filtered needs no handler."""
@@ -49,13 +54,14 @@ def resolve(pipeline: Pipeline) -> Pipeline:
         return True
 
     async def handle(message: Message) -> Result:
-        handler = handler_of(message)
-        assert handler, "the message was accepted"
+        handler: Handler = handler_of(message)
         return await handler(message)
 
-    resolved.decode = decode if any(decoders.values()) else pipeline.decode
-    resolved.accept = accept_routed
-    resolved._steps = replace(steps, handler=handle, routes={})
+    if any(decoders.values()):
+        resolved.decode = decode
+    if steps.routes:
+        resolved.accept = accept_routed
+        resolved._steps = replace(steps, handler=handle, routes={})
     return resolved
 
 

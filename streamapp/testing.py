@@ -14,7 +14,7 @@ import secrets
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import msgspec
 
@@ -36,7 +36,7 @@ from streamapp.output import Output, Send, intercept
 from streamapp.pipeline import Pipeline
 from streamapp.records import DeadLetter, Envelope, LocalRecord
 from streamapp.settings.load import validate
-from streamapp.settings.model import Settings
+from streamapp.settings.model import PostgresSettings, Settings
 from streamapp.settings.pipeline import PipelineSettings
 from streamapp.settings.plans import make_plan
 from streamapp.text import read_text
@@ -86,6 +86,7 @@ class Harness:
         ]
         for need in self._databases:
             need.configure(worker, plan.name)
+            need._adopt(cast(PostgresSettings, worker.postgres))  # even one with a URL of its own
         if plan.inbox and not database:
             plan = dataclasses.replace(plan, inbox=InMemoryInbox())
         self._plan, self._pipeline = plan, plan.pipeline
@@ -166,6 +167,8 @@ class Harness:
         self, entry: DeadLetter, *, body: object = None, force: bool = False
     ) -> list[Status]:
         """Send a dead letter back, perhaps with a new body."""
+        if body is not None and entry.kind == "unsent":
+            raise SetupError(records.UNSENT)
         original = self._kafka.kept[entry.overflow.sha256] if entry.overflow else entry.exact_body()
         new = original if body is None else records.as_bytes(body)
         self._append(entry.redriven(force=force), new)

@@ -27,7 +27,17 @@ from streamapp.deadletters.parsing import decode, decode_letter
 from streamapp.deadletters.search import CHUNK, Search, Selected, Selection, by_size
 from streamapp.deadletters.state import MOVES
 from streamapp.errors import DependencyDown, StreamappError
-from streamapp.records import MAX_BODY, VERSION, Action, DeadLetter, Outgoing, Sent, as_text, encode
+from streamapp.records import (
+    MAX_BODY,
+    UNSENT,
+    VERSION,
+    Action,
+    DeadLetter,
+    Outgoing,
+    Sent,
+    as_text,
+    encode,
+)
 from streamapp.settings.plans import Plan
 
 OnProgress: TypeAlias = Callable[[ActionReport], None]
@@ -157,6 +167,8 @@ class ActionRunner:
         if entry.status != MOVES[self._action.action][0]:
             met = entry.status in _AS_GOOD[self._action.action] and not edited
             self._report.skip(_NOT_NOW[entry.status], refused=not met)
+        elif edited and entry.kind == "unsent":
+            self._report.skip(UNSENT, refused=True)
         elif redrive and entry.too_large and not edited:
             self._report.skip(TOO_LARGE, refused=True)
         else:

@@ -6,8 +6,7 @@ import traceback
 from streamapp import records
 from streamapp.delivery.item import Item
 from streamapp.delivery.ports import Producer
-from streamapp.delivery.transaction import Unsent
-from streamapp.errors import PermanentError, causes, unforeseen
+from streamapp.errors import PermanentError, unforeseen
 from streamapp.records import DeadLetter
 from streamapp.redaction import redact
 
@@ -17,12 +16,11 @@ _LINE = 300
 
 
 def kind_of(item: Item) -> str:
+    if item.row:
+        return "unsent"
     if isinstance(item.error, PermanentError):
         return records.as_text(item.error.kind)[: records.MAX_NAME]
-    assert item.error
-    return (
-        "unsent" if any(isinstance(cause, Unsent) for cause in causes(item.error)) else "exhausted"
-    )
+    return "exhausted"
 
 
 def traceback_of(error: Exception | None) -> str:

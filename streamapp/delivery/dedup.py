@@ -104,7 +104,8 @@ def marker_of(item: Item) -> tuple[bytes, bytes] | None:
     if item.status == "retry":
         owed = Progress(VERSION, envelope.redrive, envelope.attempt + 1)
     elif item.status == "dead":
-        owed = Progress(VERSION, envelope.redrive + 1, 1)
+        applied = item.row and (item.row.redrive, item.row.at)
+        owed = Progress(VERSION, envelope.redrive + 1, 1, applied or None)
     else:
         return None
     return progress_key(envelope.origin), encode(owed)

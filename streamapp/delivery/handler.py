@@ -118,8 +118,7 @@ class HandlerRunner:
 
     async def _handle(self, items: Sequence[Item]) -> Sequence[Any]:
         if self._transactions:
-            messages = {item.done_key: item.message for item in items}
-            return await self._transactions.run(items[0].partition, messages, self._steps.call)
+            return await self._transactions.run(items[0].partition, items, self._steps.call)
         return await self._steps.call([item.message for item in items])
 
     async def _restore(self, items: Sequence[Item]) -> Sequence[Any]:

@@ -7,6 +7,7 @@ import msgspec
 
 from streamapp import clock, records
 from streamapp.delivery.crashes import Watch
+from streamapp.inbox import Row
 from streamapp.message import Message, Status
 from streamapp.pipeline import Pipeline
 from streamapp.records import Done, Envelope, Failure, Progress
@@ -73,6 +74,8 @@ class Item(msgspec.Struct, eq=False):
     status: Status | Literal["skipped", "moved"] | None = None
     """None while it is unfinished. The last two are for records that need no outcome here."""
     error: Exception | None = None
+    row: Row | None = None
+    """Its inbox row, once that is known to be committed. Only its sends can still fail."""
     marker: bytes | None = None
     """The done marker to write for it."""
     wait: float = 0.0

@@ -70,14 +70,11 @@ class InMemoryInbox:
     ) -> AsyncIterator["_Transaction"]:
         yield _Transaction(self, rows)
 
-    def is_conflict(self, error: BaseException) -> bool:
-        return False
+    def classify(self, error: BaseException) -> None:
+        return None
 
     async def sends_of(self, call: str) -> bytes | None:
         return self.sends.get(call)
-
-    async def forget_sends(self, call: str) -> None:
-        del self.sends[call]
 
 
 class _Transaction:

@@ -7,16 +7,18 @@
 """
 
 import asyncio
+import contextlib
 import random
 import secrets
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from hashlib import blake2b
 from itertools import groupby
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import msgspec
 
 from streamapp import clock
+from streamapp.delivery.item import Item
 from streamapp.dependency import Dependency
 from streamapp.errors import (
     DependencyDown,
@@ -33,6 +35,8 @@ from streamapp.records import encode, kept_result
 from streamapp.redaction import explain
 
 Work: TypeAlias = Callable[[Sequence[Message]], Awaitable[Sequence[Any]]]
+Sends: TypeAlias = Literal["deliver", "keep", "drop"]
+"""A replay drops a call's sends, or only stores them if they have yet to leave."""
 _Addressed: TypeAlias = tuple[str, Send]
 
 MAX_SENDS = 16 * 2**20
@@ -43,10 +47,6 @@ _SEND_OVERHEAD = 200
 _decode_sends = msgspec.json.Decoder(list[_Addressed]).decode
 
 
-class Unsent(TransientError):
-    """The effects are committed, and a send has failed in a way that may pass."""
-
-
 class Transactions:
     """Runs one pipeline's calls against its inbox."""
 
@@ -55,48 +55,59 @@ class Transactions:
         self._outputs = [need for need in needs if isinstance(need, Output)]
 
     async def run(
-        self, partition: int, messages: Mapping[bytes, Message], work: Work, *, sending: bool = True
+        self,
+        partition: int,
+        items: Sequence[Item],
+        work: Work,
+        sends: Sends = "deliver",
     ) -> list[Row | Exception]:
-        """``messages`` are by the key of their done marker. Each gets its row, or its error."""
+        """Each item gets its row, or its error."""
         outcomes: dict[bytes, Row | Exception] = {}
-        pending, conflicts = dict(messages), 0
+        pending, conflicts = items, 0
         while pending:
             try:
-                outcomes |= await self._transact(partition, pending, work, sending)
+                outcomes |= await self._transact(partition, pending, work, sends)
             except Exception as error:
-                if conflicts >= _CONFLICTS or not self._inbox.is_conflict(error):
+                if conflicts >= _CONFLICTS or self._inbox.classify(error) != "conflict":
                     raise
                 conflicts += 1
                 await asyncio.sleep(random.uniform(0, 0.005 * 2**conflicts))
-            pending = {key: message for key, message in pending.items() if key not in outcomes}
-        return [outcomes[key] for key in messages]
+            pending = [item for item in pending if item.done_key not in outcomes]
+        return [outcomes[item.done_key] for item in items]
 
     async def _transact(
-        self, partition: int, messages: Mapping[bytes, Message], work: Work, sending: bool
+        self, partition: int, items: Sequence[Item], work: Work, manner: Sends
     ) -> Mapping[bytes, Row | Exception]:
         """If the handler returns errors for some, it rolls back and settles only those."""
         now, call = int(clock.now()), secrets.token_hex(16)
         rows = {
-            key: Row(message.origin, message.redrive, now, call)
-            for key, message in messages.items()
+            item.done_key: Row(item.envelope.origin, item.envelope.redrive, now, call)
+            for item in items
         }
         sends: list[_Addressed] = []
         async with self._inbox.begin(partition, rows) as transaction:
-            if fresh := [key for key in messages if key not in transaction.found]:
-                results, sends = await self._call(
-                    transaction, work, [messages[key] for key in fresh]
-                )
+            found = transaction.found
+            if fresh := {
+                item.done_key: item.message for item in items if item.done_key not in found
+            }:
+                results, sends = await self._call(transaction, work, list(fresh.values()))
                 by_key = dict(zip(fresh, results, strict=True))
                 if failed := self._errors_among(by_key):
                     return failed
-                sends = _with_ids(sends, messages[fresh[0]].pipeline, fresh) if sending else []
+                sends = (
+                    []
+                    if manner == "drop"
+                    else _with_ids(sends, items[0].message.pipeline, list(fresh))
+                )
                 await transaction.commit(
                     _with_results(rows, by_key), encode(sends) if sends else None
                 )
-        rows |= transaction.found
-        if not sending:
+        rows |= found
+        for item in items:
+            item.row = rows[item.done_key]
+        if manner != "deliver":
             return rows
-        earlier = [row.call for key in messages if (row := transaction.found.get(key))]
+        earlier = [found[item.done_key].call for item in items if item.done_key in found]
         errors = await self._deliver_all(earlier, call, sends)
         return {key: errors.get(row.call, row) for key, row in rows.items()} if errors else rows
 
@@ -139,9 +150,11 @@ class Transactions:
             for key, result in results.items()
             if isinstance(result, BaseException)
         }
-        for conflict in filter(self._inbox.is_conflict, errors.values()):
+        kinds = {key: self._inbox.classify(error) for key, error in errors.items()}
+        if conflict := next((errors[key] for key in errors if kinds[key] == "conflict"), None):
             raise conflict
-        return errors
+        # Once a statement has failed, all later ones do, through no fault of their messages.
+        return {key: error for key, error in errors.items() if not kinds[key]} or errors
 
     async def _deliver_all(
         self, earlier: Sequence[str], call: str, sends: Sequence[_Addressed]
@@ -157,13 +170,23 @@ class Transactions:
                     await self._deliver(sends)
                 elif stored := await self._inbox.sends_of(id):
                     await self._deliver(_decode_sends(stored))
-                    await self._inbox.forget_sends(id)  # for the other messages of a batch
             except Exception as error:
                 errors[id] = _after_the_commit(error)
                 passing = None if isinstance(error, PermanentError) else errors[id]
         return errors
 
     async def _deliver(self, sends: Sequence[_Addressed]) -> None:
+        """One that is refused for good does not keep back the rest, which may be others'."""
+        try:
+            await self._deliver_in_order(sends)
+        except PermanentError:
+            if len(sends) > 1:
+                for send in sends:
+                    with contextlib.suppress(PermanentError):
+                        await self._deliver_in_order([send])
+            raise
+
+    async def _deliver_in_order(self, sends: Sequence[_Addressed]) -> None:
         for address, run in groupby(sends, lambda addressed: addressed[0]):
             output = next((output for output in self._outputs if output.address == address), None)
             if output is None:
@@ -194,10 +217,8 @@ def _after_the_commit(error: Exception) -> Exception:
     reason = f"its effects are committed, but a send failed: {explain(error)}"
     if isinstance(error, PermanentError):
         return PermanentError(reason, kind="unsent")
-    unsent = Unsent(reason, retry_after=retry_after(error))
-    unsent.__cause__ = error
-    if not isinstance(error, DependencyDown):
-        return unsent
-    down = DependencyDown(error.dependency, error.reason, retry_after=unsent.retry_after)
-    down.__cause__ = unsent
-    return down
+    return (
+        error
+        if isinstance(error, DependencyDown)
+        else TransientError(reason, retry_after=retry_after(error))
+    )

@@ -119,11 +119,12 @@ class Replay:
             items = list(redrives.in_place(items))
         due: dict[bytes, Item] = {}
         for item in items:
-            if item.restoring and due.setdefault(item.done_key, item) is not item:
+            key = item.done_key or item.envelope.origin.encode()
+            if self._restoring.wants(item) and due.setdefault(key, item) is not item:
                 item.status = "duplicate"
             elif item.home and not (item.restoring or item.status):
                 item.status = "moved"
-            if due.get(item.done_key) is not item:
+            if due.get(key) is not item:
                 self._count(item)
         if self.report.dry_run:
             self.report.read += len(due)

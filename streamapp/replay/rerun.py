@@ -10,9 +10,10 @@ from streamapp.connections.kafka import Kafka
 from streamapp.connections.kafka.control import ControlTopic
 from streamapp.connections.postgres.inbox import PostgresInbox
 from streamapp.delivery.item import Item
-from streamapp.delivery.transaction import Transactions
+from streamapp.delivery.transaction import Sends, Transactions
 from streamapp.dependency import rerunning
 from streamapp.errors import StreamappError
+from streamapp.records import VERSION, Done
 from streamapp.replay.report import ReplayReport
 from streamapp.replay.restore import RestoreRun
 from streamapp.settings.plans import Plan
@@ -38,15 +39,27 @@ class Rerun(RestoreRun):
         await self._require_pause()
         await super().prepare(kafka)
 
+    def wants(self, item: Item) -> bool:
+        """Also a dead letter with committed effects, and a message that is unreadable now."""
+        applied = item.owed and item.owed.inbox
+        if applied and applied[0] == item.envelope.redrive and not item.error:
+            item.status, item.done = (
+                None,
+                Done(VERSION, item.envelope.origin, applied[0], None, inbox=applied[1]),
+            )
+        return bool(item.done or (item.error and not item.status))
+
     async def put_back(self, items: Sequence[Item]) -> None:
         report = self._report
         if not items:
             return
-        pruned = await self._inbox.pruned_before()
         present = await self._inbox.present([item.done_key for item in items])
+        pruned = await self._inbox.pruned_before()  # second, so that it covers what was missing
         queues: defaultdict[bytes, deque[Item]] = defaultdict(deque)
         for item in items:
-            assert item.done
+            if not item.done:
+                queues[item.key or b""].append(item)
+                continue
             if item.done_key in present:
                 report.already_present += 1
             elif item.redundant:  # its body may be an edit that was never applied
@@ -65,12 +78,17 @@ class Rerun(RestoreRun):
     async def _apply_heads(self, heads: list[Item]) -> None:
         """At most one message of each key, so they need no order among themselves."""
         size = self._size if self._plan.steps.batch_handler else 1
+        runnable = [item for item in heads if item.done and item.key not in self._stuck]
         for item in heads:
             if item.key in self._stuck:
                 self._report.read += 1
                 self._report.failed += 1
-        heads = [item for item in heads if item.key not in self._stuck]
-        calls = (heads[start : start + size] for start in range(0, len(heads), size))
+            elif item.error and not item.done:  # it may be done, but can no longer be read
+                self._fail(item, item.error)
+        # Sends that have yet to leave are stored for the redrive, so those items are called apart.
+        done = [item for item in runnable if not item.owed]
+        batches = [done[start : start + size] for start in range(0, len(done), size)]
+        calls = iter(batches + [[item] for item in runnable if item.owed])
 
         async def work() -> None:
             for call in calls:
@@ -86,9 +104,9 @@ class Rerun(RestoreRun):
     async def _apply(self, items: Sequence[Item]) -> None:
         async def call() -> Sequence[object]:
             rerunning.set(True)
-            messages = {item.done_key: item.message for item in items}
+            sends: Sends = "keep" if items[0].owed else "drop"
             return await self._transactions.run(
-                items[0].partition, messages, self._plan.steps.call, sending=False
+                items[0].partition, items, self._plan.steps.call, sends
             )
 
         await asyncio.sleep(self._limiter.rate.reserve(len(items)))
@@ -103,15 +121,18 @@ class Rerun(RestoreRun):
         ):
             if isinstance(outcome, Exception):
                 await self._rule_out_outage(outcome)
-                self._report.read += 1
-                self._report.failed += 1
-                if item.key and self._plan.ordering != "loose":
-                    self._stuck.add(item.key)
-                self._blame("restore", item, outcome)
+                self._fail(item, outcome)
             else:
                 self._report.read += 1
                 self._report.restored += 1
                 self._streak = 0
+
+    def _fail(self, item: Item, error: Exception) -> None:
+        self._report.read += 1
+        self._report.failed += 1
+        if item.key and self._plan.ordering != "loose":
+            self._stuck.add(item.key)
+        self._blame("restore", item, error)
 
     async def _require_pause(self) -> None:
         if self._report.dry_run or time.monotonic() < self._checked + _PAUSE_CHECKS:

@@ -67,6 +67,9 @@ class RestoreRun:
                     for finding in lacking
                 ]
 
+    def wants(self, item: Item) -> bool:
+        return item.restoring
+
     async def put_back(self, items: Sequence[Item]) -> None:
         report, restore = self._report, self._plan.steps.restore
         assert restore

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from collections.abc import Sequence
 from datetime import date
+from decimal import Decimal
 
 import msgspec
 import pydantic
@@ -122,6 +123,27 @@ async def test_each_route_has_its_handler_and_its_type():
     mended = Harness(orders)
     assert await mended.redrive(harness.dead_letters[1]) == ["done"]
     assert mended.outcomes[0].message.result == "shipped b'row 8'"
+
+
+@dataclasses.dataclass
+class Exact:
+    amount: Decimal
+
+
+ExactMessage = Message[Exact]
+
+
+async def test_an_alias_is_followed_digits_are_kept_and_a_filtered_message_need_not_fit():
+    orders = Pipeline("orders", accept=lambda m: "ping" not in m.json)
+
+    @orders.handler
+    async def work(message: "ExactMessage"):
+        return str(message.value.amount)
+
+    harness = Harness(orders)
+    bodies = '{"amount": 1234567890.123456789012}', '{"amount": 1, "rate": NaN}', {"ping": 1}, {}
+    assert await harness.send(*bodies) == ["done", "done", "filtered", "dead"]
+    assert harness.outcomes[0].message.result == "1234567890.123456789012"
 
 
 async def test_a_route_may_come_from_the_body():

@@ -1,15 +1,34 @@
 """A counter for each account, which every message adds to.
 
 {"id": 1, "account": "a"} adds one. Other keys: "fail" (attempts that fail after the update),
-"sleep" (in the transaction), "bad" (until an edit removes it).
+"sleep" (in the transaction), "bad" (until an edit removes it), "unsendable".
 """
 
 import asyncio
 import os
 from dataclasses import dataclass
+from pathlib import Path
 
 from streamapp import Message, PermanentError, Pipeline, Postgres
+from streamapp.output import Output
 
+
+class Invoices(Output):
+    """Refuses all until the file `invoices` exists, and then adds each body to it."""
+
+    name = address = "invoices"
+
+    async def check(self):
+        pass
+
+    async def deliver(self, sends):
+        if not Path("invoices").exists():
+            raise PermanentError("no route")
+        with Path("invoices").open("ab") as file:
+            file.writelines(send.body for send in sends)
+
+
+invoices = Invoices()
 db = Postgres(migrations="migrations")
 ledger = Pipeline(
     "ledger",
@@ -18,7 +37,7 @@ ledger = Pipeline(
     ordering="strict",
     transaction=db,
     replayable=True,
-    needs=[db],
+    needs=[db, invoices],
 )
 
 
@@ -29,6 +48,7 @@ class Entry:
     fail: int = 0
     sleep: float = 0
     bad: bool = False
+    unsendable: bool = False
 
 
 async def add(entry):
@@ -46,6 +66,8 @@ async def apply(message: Message[Entry]) -> None:
     await add(entry)
     if not os.environ.get("HURRY"):
         await asyncio.sleep(entry.sleep)
+    if entry.unsendable:
+        await invoices.send(entry.id)
     if entry.bad:
         raise PermanentError("bad entry")
     if message.attempt <= entry.fail:

@@ -91,7 +91,7 @@ async def test_without_a_marker_the_row_answers_and_its_sends_leave_again(shop):
     assert sorted(await harness.replay()) == ["duplicate", "duplicate", "replayed"]
     forget_markers(harness)
     assert sorted(await harness.replay()) == ["done", "duplicate", "duplicate"]
-    assert (await shop.totals(), sorted(ids(harness))) == ([2, 0], [1, 1, 2, 2])
+    assert (await shop.totals(), sorted(ids(harness))) == ([2, 0], [1, 1, 1, 2, 2, 2])
 
 
 async def test_a_commit_whose_reply_is_lost_is_not_made_again(shop, monkeypatch):
@@ -237,8 +237,100 @@ async def test_a_send_that_fails_after_the_commit_is_only_sent_again(shop, error
     assert await harness.send({"id": 1}) == statuses
     assert harness.dead_letters[0].kind == "unsent"
     harness._record = record
+    with pytest.raises(SetupError, match="takes no edit"):
+        await harness.redrive(harness.dead_letters[0], body={"id": 2})
     assert await harness.redrive(harness.dead_letters[0]) == ["done"]
     assert (await shop.totals(), ids(harness), len(set(offered))) == ([1, 0], [1], 1)
+
+
+async def test_sends_that_are_repeated_end_with_the_latest(shop):
+    harness = await shop.harness(shop.add, concurrency=1)
+    await harness.send({"id": 1})
+    record, failures = harness._record, iter([True])
+
+    def fail_once(output, send):
+        if next(failures, False):
+            raise ConnectionError
+        record(output, send)
+
+    harness._record = fail_once
+    await harness.send({"id": 2})
+    forget_markers(harness)
+    await harness.replay()
+    assert ids(harness) == [1, 2, 1, 2]
+
+
+async def test_a_refused_send_of_a_batch_keeps_back_no_other(shop):
+    async def work(messages):
+        for message in messages:
+            await shop.add(message)
+
+    harness = await shop.harness(work, batch=True)
+    record = harness._record
+
+    def refuse_the_second(output, send):
+        if b"2" in send.body:
+            raise PermanentError("no route")
+        record(output, send)
+
+    harness._record = refuse_the_second
+    assert await harness.send({"id": 1}, {"id": 2}, {"id": 3}) == ["dead"] * 3
+    assert set(ids(harness)) == {1, 3}
+
+
+async def test_nothing_of_a_rolled_back_savepoint_stays_whichever_task_made_it(shop):
+    async def move():
+        await shop.db.execute("SELECT pg_sleep(0.05)")
+        await shop.db.execute(ADD, "b")
+
+    async def refuse():
+        raise ValueError
+
+    async def work(message):
+        with contextlib.suppress(ValueError):
+            async with shop.db.transaction():
+                await asyncio.gather(moving := asyncio.create_task(move()), refuse())
+        await asyncio.gather(moving, return_exceptions=True)
+        with contextlib.suppress(TimeoutError):
+            async with shop.db.connection() as connection, connection.transaction():
+                await shop.add(message)
+                raise TimeoutError
+        await shop.db.execute(ADD, "a")
+
+    harness = await shop.harness(work)
+    assert await harness.send({"id": 1}) == ["done"]
+    assert (await shop.totals(), harness.sent) == ([1, 0], [])
+
+
+async def test_a_handler_that_commits_by_itself_is_told_so(shop):
+    async def work(message):
+        await shop.db.execute("BEGIN; UPDATE accounts SET total = 1; COMMIT")
+
+    harness = await shop.harness(work)
+    assert await harness.send({"id": 1}) == ["dead"]
+    assert "ended its message's transaction" in harness.dead_letters[0].error
+
+
+async def test_an_aborted_batch_blames_only_the_message_that_aborted_it(shop):
+    async def work(messages):
+        calls = (shop.db.execute("SELECT 1 / $1::int", m.json["id"]) for m in messages)
+        return await asyncio.gather(*calls, return_exceptions=True)
+
+    harness = await shop.harness(work, batch=True)
+    assert await harness.send({"id": 1}, {"id": 0}, {"id": 2}) == ["done", "dead", "done"]
+
+
+async def test_the_harness_never_touches_a_database_that_the_pipeline_names(site):
+    db = Postgres("postgresql://127.0.0.1:1/production")
+    pipeline = Pipeline("shop", needs=[db])
+
+    @pipeline.handler
+    async def work(message):
+        return await db.fetchval("SELECT current_database()")
+
+    async with Harness(pipeline, database=site.postgres_url) as harness:
+        await harness.send({})
+    assert harness.outcomes[0].message.result == site.name
 
 
 async def test_without_a_database_the_harness_still_holds_sends_back():

@@ -126,6 +126,26 @@ async def test_a_replay_rebuilds_a_restored_database_in_the_order_that_it_had(si
     assert await ledger.histories() == {"a": [1, 20, 3, 4]}
 
 
+async def test_a_replay_puts_back_the_effects_of_an_unsent_dead_letter_and_keeps_its_sends(
+    site, ledger
+):
+    await site.worker()
+    await ledger.send({"id": 1, "unsendable": True})
+    [entry] = await eventually(lambda: site.dead_letters("ledger"))
+    assert entry["kind"] == "unsent"
+    await site.cli("pause", "ledger")
+    await site.sql("TRUNCATE accounts, streamapp.inbox, streamapp.inbox_sends;")
+    assert (await ledger.replay("--from", "start"))["restored"] == 1
+    (site.directory / "invoices").touch()
+    (site.directory / "edit.json").write_text('{"id": 2}')
+    refusal = await site.cli("dlq", "redrive", entry["id"], "--body-file", "edit.json", expect=1)
+    assert "takes no edit" in refusal.stdout
+    await site.cli("resume", "ledger")
+    await site.cli("dlq", "redrive", entry["id"])
+    await until_equal((site.directory / "invoices").read_text, "1")
+    assert await ledger.histories() == {"a": [1]}
+
+
 async def _both(site):
     return len(await site.dead_letters("ledger")) == 2
 

@@ -1,8 +1,9 @@
 """asyncpg's connection, with all the use that is made of its internals."""
 
 import asyncio
-from collections.abc import Awaitable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
+from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar
 
 import asyncpg
@@ -21,12 +22,32 @@ class Failure(NamedTuple):
 
 
 class _Transaction(Transaction):
+    _connection: "Connection"
+    _nested: bool
+    rolled_back = False
+
+    async def __aenter__(self) -> None:
+        await super().__aenter__()
+        self._around = _open.get()
+        _open.set((*self._around, self))
+
     async def __aexit__(self, kind: Any, error: Any, traceback: Any) -> None:
-        # A rollback would first wait for the interrupted query to end.
-        if isinstance(error, INTERRUPTIONS):
-            self._connection.terminate()  # type: ignore[attr-defined]
-        elif error is None or not self._connection.is_closed():  # type: ignore[attr-defined]
+        _open.set(self._around)
+        self.rolled_back = error is not None
+        connection, failure = self._connection, self._connection.failure
+        # A savepoint must not cost its transaction for a timeout that no statement met.
+        idle = (
+            self._nested
+            and isinstance(error, TimeoutError)
+            and not (failure and isinstance(failure.error, INTERRUPTIONS))
+        )
+        if isinstance(error, INTERRUPTIONS) and not idle:
+            connection.terminate()  # a rollback would first wait for the interrupted query to end
+        elif error is None or not connection.is_closed():
             await super().__aexit__(kind, error, traceback)
+
+
+_open: ContextVar[tuple[_Transaction, ...]] = ContextVar("savepoints", default=())
 
 
 class Connection(asyncpg.Connection):
@@ -49,6 +70,11 @@ class Connection(asyncpg.Connection):
         self, *, isolation: Any = None, readonly: bool = False, deferrable: bool = False
     ) -> Transaction:
         return _Transaction(self, isolation, readonly, deferrable)
+
+    def witness(self) -> Callable[[], bool]:
+        """Tells later whether a savepoint that this task is within now was rolled back."""
+        around = [savepoint for savepoint in _open.get() if savepoint._connection is self]
+        return lambda: any(savepoint.rolled_back for savepoint in around)
 
     async def begin(self, statements: str) -> str:
         """Open a transaction with a text of our own. `transaction` then makes savepoints in it."""

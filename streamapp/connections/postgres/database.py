@@ -19,7 +19,7 @@ from streamapp.connections.postgres import faults, inbox, joining
 from streamapp.connections.postgres.obstacles import Obstacles
 from streamapp.connections.postgres.pool import Pool
 from streamapp.connections.postgres.server import Server, server_for
-from streamapp.dependency import Dependency, Finding
+from streamapp.dependency import Dependency, Finding, refuse_in_a_replay
 from streamapp.errors import DependencyDown, SetupError, TransientError
 from streamapp.settings.model import PostgresSettings, Settings
 
@@ -109,7 +109,11 @@ class Postgres(Dependency):
     def connection(self) -> AbstractAsyncContextManager[asyncpg.Connection]:
         """An asyncpg connection from the pool, or that of the message's transaction."""
         level = joining.current.get()
-        return level.join(savepoint=False) if level and level.database is self else self._borrow()
+        if level and level.database is self:
+            return level.join(savepoint=False)
+        if level:
+            refuse_in_a_replay(self.name)
+        return self._borrow()
 
     @asynccontextmanager
     async def _borrow(self) -> AsyncIterator[asyncpg.Connection]:

@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator, Callable, Collection, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple, Protocol, cast
+from typing import Literal, NamedTuple, Protocol, cast
 
 import asyncpg
 
@@ -15,7 +15,8 @@ from streamapp.inbox import Row
 MIGRATIONS = Path(__file__).with_name("migrations")
 OWNER = "the inbox"
 
-_CONFLICTS = ("40001", "40P01")
+_Kind = Literal["conflict", "aborted"]
+_KINDS: dict[str, _Kind] = {"40001": "conflict", "40P01": "conflict", "25P02": "aborted"}
 _OURS = "prefix = $1 AND pipeline = $2"
 _FOUND = f"""
 SELECT key, origin, redrive, applied_at, replace(call::text, '-', ''), result, duplicate
@@ -107,15 +108,13 @@ class PostgresInbox:
                         await connection.end("ROLLBACK")
                     connection.failure = failure
 
-    def is_conflict(self, error: BaseException) -> bool:
-        return any(faults.sqlstate(cause) in _CONFLICTS for cause in causes(as_exception(error)))
+    def classify(self, error: BaseException) -> _Kind | None:
+        states = map(faults.sqlstate, causes(as_exception(error)))
+        return next((_KINDS[state] for state in states if state in _KINDS), None)
 
     async def sends_of(self, call: str) -> bytes | None:
         query = "SELECT sends FROM streamapp.inbox_sends WHERE call = $1"
         return next((bytes(sends) for (sends,) in await self._fetch(query, call)), None)
-
-    async def forget_sends(self, call: str) -> None:
-        await self._fetch("DELETE FROM streamapp.inbox_sends WHERE call = $1", call)
 
     async def present(self, keys: Collection[bytes]) -> set[bytes]:
         query = f"SELECT key FROM streamapp.inbox WHERE {_OURS} AND key = ANY($3)"
@@ -192,7 +191,7 @@ class _Transaction:
         self._call = call
 
     def witness(self) -> Callable[[], bool]:
-        return (joining.current.get() or self._level).was_rolled_back
+        return self._level.connection.witness()
 
     async def commit(self, changed: Mapping[bytes, Row], sends: bytes | None) -> None:
         level, connection = self._level, self._level.connection

@@ -2,12 +2,12 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from contextvars import ContextVar
 
 from streamapp.connections.postgres import faults
 from streamapp.connections.postgres.connection import Connection
-from streamapp.errors import StreamappError
+from streamapp.errors import PermanentError, StreamappError
 
 current: ContextVar["Level | None"] = ContextVar("transaction", default=None)
 
@@ -25,31 +25,39 @@ class Level:
         self.connection = connection
         self.turn = asyncio.Lock()
         self.ended = False
-        self.rolled_back = False
         self._name = name
         self._outer = outer
 
-    def was_rolled_back(self) -> bool:
-        return self.rolled_back or bool(self._outer and self._outer.was_rolled_back())
-
     @asynccontextmanager
     async def join(self, *, savepoint: bool) -> AsyncIterator[Connection]:
+        connection = self.connection
         async with self._innermost_turn() as level:
-            inner = Level(self.database, self._name, self.connection, level)
-            token = current.set(inner)
-            try:
-                with faults.translating(self._name, self.connection):
-                    if savepoint:
-                        async with self.connection.transaction():
-                            yield self.connection
-                    else:
-                        yield self.connection
-            except BaseException:
-                inner.rolled_back = savepoint
-                raise
-            finally:
-                inner.ended = True
-                current.reset(token)
+            if connection.witness()():
+                raise StreamappError(
+                    f"{self._name} was used by a task whose savepoint was rolled back"
+                )
+            with faults.translating(self._name, connection):
+                async with connection.transaction() if savepoint else nullcontext(), level._inner():
+                    yield connection
+            if not connection.is_in_transaction():
+                raise PermanentError(
+                    "the handler ended its message's transaction itself, so its effects may be "
+                    "incomplete: use `async with db.transaction()` in place of BEGIN and COMMIT"
+                )
+
+    @asynccontextmanager
+    async def _inner(self) -> AsyncIterator[None]:
+        inner = Level(self.database, self._name, self.connection, self)
+        token = current.set(inner)
+        try:
+            yield
+        finally:
+            inner.ended = True
+            current.reset(token)
+            task = asyncio.current_task()
+            if inner.turn.locked() and not (task and task.cancelling()):
+                async with inner.turn:  # a task that the block started is still in a statement
+                    pass
 
     @asynccontextmanager
     async def _innermost_turn(self) -> AsyncIterator["Level"]:
