@@ -14,16 +14,20 @@ from pathlib import Path
 import click
 import uvloop
 
-from benchmarks.bench import chart, report, results
+from benchmarks.bench import chart, page, report, results
 from benchmarks.bench.lab import HOME, ROOT, Lab
 from benchmarks.bench.measures import (
+    engine,
     footprint,
+    isolation,
     jetstream,
     kafka,
     latency,
+    parking,
     rabbitmq,
     recovery,
     scaling,
+    transaction,
 )
 from benchmarks.bench.targets import judge
 from benchmarks.bench.verify import Failed
@@ -39,6 +43,14 @@ MEASURES = {
     "scaling": scaling.four_workers,
     "table": jetstream.with_a_large_table,
     "memory": footprint.under_a_backlog,
+    "engine": engine.against_the_release,
+    "strict": engine.strict_against_loose,
+    "transaction": transaction.against_peers,
+    "hangs": isolation.hanging_calls,
+    "lanes": isolation.failing_lanes,
+    "million": isolation.a_million_lanes,
+    "freed": parking.a_freed_key,
+    "blocked": parking.many_blocked_keys,
     # Last, so that RabbitMQ takes no CPU from the others.
     "rabbitmq": rabbitmq.against_faststream,
     "idle": footprint.idle,
@@ -60,7 +72,9 @@ def _names(context: click.Context, option: click.Parameter, text: str | None) ->
 @click.option("--check", is_flag=True, help="Exit with status 1 if a target is missed.")
 @click.option("--json", "as_json", is_flag=True, help="Print the results as JSON.")
 @click.option("--saved", is_flag=True, help="Run nothing, and report the saved results.")
-@click.option("--page", is_flag=True, help="Put all results into docs/reference/performance.md.")
+@click.option(
+    "--page", "publish", is_flag=True, help="Put all results into docs/reference/performance.md."
+)
 @click.option(
     "--results",
     "file",
@@ -79,7 +93,7 @@ def main(
     check: bool,
     as_json: bool,
     saved: bool,
-    page: bool,
+    publish: bool,
     file: Path | None,
     stack: Path | None,
 ) -> None:
@@ -93,12 +107,11 @@ def main(
         except SetupError as error:
             raise click.ClickException(str(error)) from None
 
-    unrun = {"error": "it has not been run"}
-    measures = {name: results.load(file).get(name, unrun) for name in MEASURES}
-    if page:
-        report.update_page(ROOT / "docs/reference/performance.md", measures)
-        (ROOT / "docs/images/performance.svg").write_text(chart.draw(measures), "utf-8")
-    measures = {name: measures[name] for name in only}
+    kept = results.load(file)
+    if publish:
+        shown = page.update(ROOT / "docs/reference/performance.md", kept)
+        (ROOT / "docs/images/performance.svg").write_text(chart.draw(shown), "utf-8")
+    measures = {name: kept.get(name, {"error": "it has not been run"}) for name in only}
     verdicts = judge(measures)
     if as_json:
         fields = "measure", "what", "against", "bound", "limit", "unit"
@@ -108,7 +121,7 @@ def main(
         ]
         click.echo(json.dumps({"targets": targets, "measures": measures}, indent=1))
     else:
-        click.echo(report.tables(measures), nl=False)
+        click.echo(report.markdown(report.sections(measures)), nl=False)
     failed = any("error" in measure for measure in measures.values())
     sys.exit(int(failed or (check and not all(verdict.met for verdict in verdicts))))
 

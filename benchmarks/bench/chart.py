@@ -1,14 +1,16 @@
 """The throughput comparisons as an SVG bar chart."""
 
+import re
 from collections.abc import Mapping
 from html import escape
 from statistics import median
 
-from benchmarks.bench.report import number
+from benchmarks.bench.report import Section, number
 
 _PANELS = {
     "jetstream": "JetStream → row → confirmed JSON, messages a second",
     "kafka": "Kafka → deduplicated → row, messages a second",
+    "transaction": "One insert, exactly once and in order, events a second",
     "rabbitmq": "RabbitMQ → input topic, messages a second",
     "recovery": "Recovering the table, keys a second",
 }
@@ -16,19 +18,19 @@ _WIDTH, _LEFT, _LONGEST, _ROW = 760, 200, 470, 26
 _INK, _OURS, _THEIRS = "#1f2328", "#0969da", "#afb8c1"
 
 
-def draw(measures: Mapping[str, Mapping]) -> str:
+def draw(sections: Mapping[str, Section]) -> str:
     shapes, y = [], 4
     for measure, title in _PANELS.items():
-        if not (runs := measures.get(measure, {}).get("runs")):
+        if measure not in sections or not (rows := sections[measure].contestants):
             continue
-        rates = {name: [run["rate"] for run in figures] for name, figures in runs.items()}
+        rates = {name: _numbers(f"{middle} {spread}") for _, name, _, middle, spread, *_ in rows}
         scale = _LONGEST / max(map(max, rates.values()))
         shapes.append(_text(16, y := y + _ROW, title, 'font-weight="600"'))
         for name, values in sorted(rates.items(), key=lambda it: -median(it[1])):
             y += _ROW
             low, high = _LEFT + min(values) * scale, _LEFT + max(values) * scale
             size = f'width="{median(values) * scale:.1f}" height="18"'
-            colour = _OURS if name == "streamapp" else _THEIRS
+            colour = _OURS if name.startswith("streamapp") else _THEIRS
             shapes += [
                 _text(_LEFT - 10, y, name, 'text-anchor="end"'),
                 f'<rect x="{_LEFT}" y="{y - 14}" {size} fill="{colour}"/>',
@@ -48,6 +50,10 @@ def draw(measures: Mapping[str, Mapping]) -> str:
             "</svg>\n",
         ]
     )
+
+
+def _numbers(text: str) -> list[float]:
+    return [float(found.replace(",", "")) for found in re.findall(r"\d[\d,.]*", text)]
 
 
 def _text(x: float, y: float, text: str, attributes: str = "") -> str:

@@ -107,3 +107,13 @@ class Lab:
                 raise Failed("pip could not install the peers, for the reason above")
             stamp.write_text(wanted.read_text())
         return python
+
+    def release(self, commit: str) -> Path:
+        """A directory with that commit's packages, from git's history."""
+        command = ["git", "archive", commit, "streamapp", "tables", "agents"]
+        archive = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE)
+        if archive.returncode:
+            raise Failed(f"git cannot give the release {commit}: git fetch --unshallow")
+        (directory := self.scratch / commit).mkdir()
+        subprocess.run(["tar", "-xf", "-"], cwd=directory, input=archive.stdout, check=True)
+        return directory

@@ -1,9 +1,8 @@
 """The results as Markdown tables, for a terminal and for the performance page."""
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 
 from benchmarks.bench.targets import Verdict, judge
 
@@ -17,37 +16,53 @@ _NOTES = {
     "p50_ms": "p50 {} ms",
     "seconds": "{} s for all keys",
     "megabytes": "{} MB",
+    "takeover_s": "serves after {} s",
+    "listing_s": "listed in {} s",
     "tasks_late": "{} tasks",
     "descriptors_late": "{} open files",
 }
 _STOLEN_ENOUGH = 3
-_BLOCK = re.compile(r"(?<=<!-- figures -->\n).*(?=<!-- end of figures -->)", re.DOTALL)
 
 
 def number(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
-def tables(measures: Mapping[str, Mapping]) -> str:
-    targets = _table(("Measure", "Against", "Target", "Result", ""), map(_verdict, judge(measures)))
-    contestants = (
-        _contestant(name, contestant, runs)
+class Section(NamedTuple):
+    """One measure's part of the report."""
+
+    verdicts: list[Sequence[str]]
+    contestants: list[Sequence[str]]
+    conditions: str
+
+
+def sections(measures: Mapping[str, Mapping]) -> dict[str, Section]:
+    return {
+        name: Section(
+            list(map(_verdict, judge({name: measure}))),
+            [_contestant(name, *runs) for runs in measure.get("runs", {}).items()],
+            _conditions(measure),
+        )
         for name, measure in measures.items()
-        for contestant, runs in measure.get("runs", {}).items()
-    )
-    notes = dict.fromkeys(_conditions(name, measure) for name, measure in measures.items())
+    }
+
+
+def markdown(sections: Mapping[str, Section]) -> str:
+    verdicts = [row for section in sections.values() for row in section.verdicts]
+    contestants = [row for section in sections.values() for row in section.contestants]
+    alike: dict[str, list[str]] = {}
+    for name, section in sections.items():
+        alike.setdefault(section.conditions, []).append(f"`{name}`")
+    notes = (f"{', '.join(names)}: {conditions}" for conditions, names in alike.items())
+    targets = _table(("Measure", "Against", "Target", "Result", ""), verdicts)
     return "\n\n".join([targets, _table(_HEADING, contestants), *notes]) + "\n"
 
 
-def update_page(page: Path, measures: Mapping[str, Mapping]) -> None:
-    page.write_text(_BLOCK.sub(lambda _: tables(measures), page.read_text("utf-8")), "utf-8")
-
-
-def _conditions(name: str, measure: Mapping) -> str:
+def _conditions(measure: Mapping) -> str:
     if "error" in measure:
-        return f"{name} failed: {measure['error']}"
+        return f"failed: {measure['error']}"
     sizes = " with --quick, at a tenth of the sizes," if measure["quick"] else ""
-    return f"Measured{sizes} on {measure['date']}: {measure['machine']}."
+    return f"measured{sizes} on {measure['date']}: {measure['machine']}."
 
 
 def _verdict(verdict: Verdict) -> Sequence[str]:

@@ -5,23 +5,27 @@ import os
 import secrets
 import shutil
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 import asyncpg
 import msgspec
 import tomli_w
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 
 from benchmarks.bench import verify
 from benchmarks.bench.lab import ROOT, Lab
 from benchmarks.bench.process import Process, Worker
 from benchmarks.bench.streams import Stream
+from benchmarks.bench.traffic import PARTITIONS
 from streamapp.connections.kafka import Kafka
 from streamapp.provision import inspect
-from streamapp.records import Outgoing
+from streamapp.records import MAX_RECORD, Outgoing
 from streamapp.settings.load import load
 from streamapp.settings.plans import load_plans
+
+_BATCH = 500
 
 
 class _Document(msgspec.Struct, rename="camel"):
@@ -40,6 +44,7 @@ class Site:
         self._lab = lab
         self._pipelines = pipelines
         self._processes: list[Process] = []
+        self._consumer: AIOKafkaConsumer | None = None
         self._exits = contextlib.AsyncExitStack()
 
     async def __aenter__(self) -> Self:
@@ -96,18 +101,24 @@ class Site:
             await admin.delete_topics([it for it in await admin.list_topics() if self.name in it])
         await self.kafka.close()
 
-    def worker(self) -> Worker:
+    def worker(self, code: Path = ROOT) -> Worker:
         faust = Path(sys.executable).with_name("faust")
-        return self.start([faust, "-A", "streamapp.app", "worker"], Worker)
+        return self.start([faust, "-A", "streamapp.app", "worker"], Worker, code)
+
+    async def command(self, *arguments: str) -> str:
+        return await self.start([Path(sys.executable).with_name("streamapp"), *arguments]).output()
 
     def peer(self, module: str, *arguments: str, own_environment: bool = True) -> Process:
         python = self._lab.peers_python if own_environment else sys.executable
         return self.start([python, "-m", f"benchmarks.bench.peers.{module}", *arguments])
 
-    def start(self, command: Sequence[object], kind: type[Process] = Process) -> Any:
+    def start(
+        self, command: Sequence[object], kind: type[Process] = Process, code: Path = ROOT
+    ) -> Any:
         environment = {key: it for key, it in os.environ.items() if "STREAMAPP_" not in key}
         log = self.directory / f"{secrets.token_hex(4)}.log"
-        self._processes.append(kind(command, environment | {"PYTHONPATH": str(ROOT)}, log))
+        environment["PYTHONPATH"] = f"{code}{os.pathsep}{ROOT}"
+        self._processes.append(kind(command, environment, log))
         return self._processes[-1]
 
     def end_processes(self) -> None:
@@ -117,6 +128,31 @@ class Site:
     async def write(self, topic: str, partitions: Mapping[int, Sequence[Outgoing]]) -> None:
         for partition, records in partitions.items():
             await self.kafka.write(topic, partition, records)
+
+    @contextlib.asynccontextmanager
+    async def holding_back(self, backlog: Mapping[int, Sequence[Outgoing]]) -> AsyncIterator[None]:
+        """Contestants read only what is committed, so the block's end releases it all at once."""
+        options = self.kafka.client_options() | {"max_batch_size": MAX_RECORD}
+        async with (
+            AIOKafkaProducer(**options, transactional_id=self.name) as producer,
+            producer.transaction(),
+        ):
+            yield
+            for partition, records in backlog.items():
+                for first in range(0, len(records), _BATCH):
+                    batch = producer.create_batch()
+                    for key, body, headers in records[first : first + _BATCH]:
+                        batch.append(timestamp=None, key=key, value=body, headers=headers)
+                    await producer.send_batch(batch, self.topics.input, partition=partition)
+
+    async def written(self, topic: str, partitions: int = PARTITIONS) -> int:
+        """How many records the topic has had."""
+        if not self._consumer:
+            self._consumer = await self._exits.enter_async_context(self.kafka.consumer())
+        ends = await self._consumer.end_offsets(
+            [TopicPartition(topic, n) for n in range(partitions)]
+        )
+        return sum(ends.values())
 
     async def verify_telegrams(
         self, expected: Sequence[tuple[str, str]], *, published: bool = True

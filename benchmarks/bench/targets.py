@@ -42,6 +42,10 @@ def _plain(contestant: str, name: str) -> Callable[[Figure], float]:
     return lambda figure: figure(contestant, name)
 
 
+def _longer(troubled: str, calm: str) -> Callable[[Figure], float]:
+    return lambda figure: figure(troubled, "p99_ms") - figure(calm, "p99_ms")
+
+
 def _growth(name: str) -> Callable[[Figure], float]:
     return lambda it: it("long backlog", f"{name}_late") / it("long backlog", f"{name}_early")
 
@@ -49,6 +53,9 @@ def _growth(name: str) -> Callable[[Figure], float]:
 _JOB = "JetStream → row → confirmed JSON"
 _FASTSTREAM = "FastStream, direct", "FastStream, through Kafka"
 _SOAK = "in the last quarter of 1,000,000"
+_ONCE = "One insert, exactly once and in order"
+_LANES = "3 of 100 lanes fail"
+_BLOCKED = "1,000,000 messages parked"
 
 # fmt: off
 TARGETS = (
@@ -83,6 +90,36 @@ TARGETS = (
            _plain("streamapp", "percent"), "≤", 3, "% of a core"),
     Target("scaling", "Four workers, with a handler that waits", "one worker",
            _ratio("four workers", "one worker"), "≥", 3),
+    Target("engine", "CPU for each message, with a handler that does nothing", "the first release",
+           _ratio("streamapp", "first release", of="cpu_us"), "≤", 0.5),
+    Target("strict", "Throughput with strict ordering", "loose ordering",
+           _ratio("strict", "loose"), "≥", 0.9),
+    Target("transaction", _ONCE, "Restate", _ratio("streamapp", "Restate"), "≥", 3),
+    Target("transaction", _ONCE, "DBOS", _ratio("streamapp", "DBOS"), "≥", 10),
+    Target("transaction", _ONCE, "an inbox written by hand",
+           _ratio("streamapp", "inbox by hand"), "≥", 1.2),
+    Target("transaction", "The same, with a batch handler", "a plain handler",
+           _ratio("streamapp, batches", "streamapp"), "≥", 5),
+    Target("hangs", "One call in 1,000 hangs: the others' p99", "no call hanging",
+           _longer("calls hang", "none hangs"), "≤", 250, " ms longer"),
+    Target("lanes", f"{_LANES}: the others' p99", "no lane failing",
+           _longer("three fail", "none fails"), "≤", 500, " ms longer"),
+    Target("lanes", f"{_LANES}: dead letters", "",
+           _plain("three fail", "dead_letters"), "≤", 0, ""),
+    Target("lanes", f"{_LANES}: calls of a held lane beyond probes", "",
+           _plain("three fail", "beyond_probes"), "≤", 0, ""),
+    Target("million", "Peak memory with 1,000,000 lanes", "",
+           _plain("streamapp", "megabytes"), "≤", 400, " MB"),
+    Target("freed", "A freed key drains its 10,000 parked messages", "",
+           _plain("freed", "rate"), "≥", 500, "/s"),
+    Target("blocked", f"{_BLOCKED}: the others' throughput", "nothing parked",
+           _ratio("keys blocked", "none blocked"), "≥", 0.8),
+    Target("blocked", f"{_BLOCKED}: peak memory", "",
+           _plain("keys blocked", "megabytes"), "≤", 400, " MB"),
+    Target("blocked", f"{_BLOCKED}: `waiting list`", "",
+           _plain("keys blocked", "listing_s"), "≤", 2, " s"),
+    Target("blocked", f"{_BLOCKED}: a new owner serves after", "",
+           _plain("keys blocked", "takeover_s"), "≤", 30, " s"),
 )
 # fmt: on
 

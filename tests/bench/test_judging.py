@@ -4,8 +4,9 @@ import xml.etree.ElementTree as xml
 import pytest
 from click.testing import CliRunner
 
-from benchmarks.bench import chart, report, results
+from benchmarks.bench import chart, page, report, results
 from benchmarks.bench.__main__ import MEASURES, main
+from benchmarks.bench.lab import ROOT
 from benchmarks.bench.targets import TARGETS, judge
 
 
@@ -55,7 +56,7 @@ def test_a_leak_misses_its_target_while_the_peak_is_still_low():
 @pytest.mark.parametrize(("stolen", "note"), [(0.4, ""), (21.2, "up to 21% stolen")])
 def test_a_run_that_the_host_disturbed_is_pointed_out(stolen, note):
     runs = [{"percent": 2, "stolen_percent": it} for it in (0, stolen, 0)]
-    table = report.tables({"idle": measure({"streamapp": runs})})
+    table = report.markdown(report.sections({"idle": measure({"streamapp": runs})}))
     [row] = (line for line in table.splitlines() if line.startswith("| idle"))
     assert row.split("|")[-2].strip() == note
 
@@ -84,7 +85,7 @@ def test_exit_status(tmp_path, saved, options, status):
 def test_a_measure_that_was_never_run_fails_the_check(tmp_path):
     result = CliRunner().invoke(main, ["--saved", "--check", "--results", str(tmp_path / "none")])
     assert result.exit_code == 1
-    assert "idle failed: it has not been run" in result.output
+    assert "`idle`: failed: it has not been run" in result.output
 
 
 def test_an_unknown_name_lists_the_known_ones():
@@ -101,11 +102,39 @@ def test_a_rerun_replaces_only_its_own_results(tmp_path):
 
 
 def test_the_page_and_the_chart_show_the_results(tmp_path):
-    page, measures = tmp_path / "page.md", {"jetstream": rates([149])}
-    page.write_text("before\n<!-- figures -->\nstale\n<!-- end of figures -->\nafter\n")
-    report.update_page(page, measures)
-    text = page.read_text("utf-8")
+    file = tmp_path / "page.md"
+    file.write_text("before\n<!-- figures -->\nstale\n<!-- end of figures -->\nafter\n")
+    shown = page.update(file, {"jetstream": rates([149])})
+    text = file.read_text("utf-8")
     assert (text[:6], text[-6:], "stale" in text) == ("before", "after\n", False)
     assert "**missed**" in next(line for line in text.splitlines() if "1.49" in line)
-    labels = [element.text for element in xml.fromstring(chart.draw(measures))]
+    labels = [element.text for element in xml.fromstring(chart.draw(shown))]
     assert labels[labels.index("streamapp") + 3] == "149"
+
+
+def test_the_page_keeps_the_measures_that_were_not_run_again(tmp_path):
+    (file := tmp_path / "page.md").write_text("<!-- figures -->\n<!-- end of figures -->\n")
+    old = {"jetstream": rates([1490, 1500, 1700]) | {"date": "2020-01-01"}}
+    before = page.update(file, old | {"idle": measure({"streamapp": [{"percent": 9}]})})
+    new = {
+        "idle": measure({"streamapp": [{"percent": 2}]}),
+        "freed": measure({"freed": [{"rate": 700}]}),
+    }
+    after = page.update(file, new)
+    assert report.markdown(report.sections(old | new)) in file.read_text("utf-8")
+    assert chart.draw(after) == chart.draw(before)
+
+
+def test_the_published_figures_survive_an_update_without_results(tmp_path):
+    """A target that is reworded would lose its row, unless the page is changed with it."""
+    published = (ROOT / "docs/reference/performance.md").read_text("utf-8")
+    (file := tmp_path / "page.md").write_text(published, "utf-8")
+    page.update(file, {})
+    assert file.read_text("utf-8") == published
+
+
+@pytest.mark.parametrize(("troubled", "met"), [(290, True), (291, False)])
+def test_a_delay_is_judged_by_what_the_trouble_adds(troubled, met):
+    runs = {"calls hang": [{"p99_ms": troubled}], "none hangs": [{"p99_ms": 40}]}
+    [verdict] = judge({"hangs": measure(runs)})
+    assert verdict.met is met

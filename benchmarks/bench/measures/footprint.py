@@ -46,7 +46,7 @@ async def _soak(lab: Lab, size: int) -> Figures:
         finally:
             if not watching.cancel():
                 watching.result()
-        figures["megabytes"] = _peak(worker) or max(samples["megabytes"])
+        figures["megabytes"] = max(worker.peak_megabytes(), *samples["megabytes"])
         site.end_processes()
         await site.verify_telegrams(traffic.rows)
     for name, values in samples.items():
@@ -55,15 +55,6 @@ async def _soak(lab: Lab, size: int) -> Figures:
         figures[f"{name}_early"] = median(values[quarter : 2 * quarter] or values)
         figures[f"{name}_late"] = median(values[-quarter:])
     return figures
-
-
-def _peak(worker: Worker) -> float | None:
-    """Linux's own high-water mark, which no sampling can miss."""
-    try:
-        with open(f"/proc/{worker.usage.pid}/status") as status:
-            return next(int(it.split()[1]) for it in status if it.startswith("VmHWM")) * 1024 / 1e6
-    except OSError:
-        return None
 
 
 async def idle(lab: Lab) -> Runs:

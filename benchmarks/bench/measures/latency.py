@@ -1,15 +1,12 @@
 """How long a telegram takes at a steady rate, and how late a retry runs."""
 
-import asyncio
-import gc
-import math
 import time
-from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
 from benchmarks.bench import verify
 from benchmarks.bench.lab import Figures, Lab, Runs
 from benchmarks.bench.measures.jetstream import fed_by
+from benchmarks.bench.pacing import percentiles, steadily
 from benchmarks.bench.pipelines import jobs
 from benchmarks.bench.site import Site
 from benchmarks.bench.streams import Stream
@@ -39,7 +36,7 @@ async def end_to_end(lab: Lab) -> Runs:
             count = len(waiting.bodies) * with_retries
             await worker.reaches("streamapp_retries_waiting", count)
             cpu = worker.cpu()
-            began = await _steadily(traffic.bodies, source.append)
+            began = await steadily(traffic.bodies, source.append, RATE)
             cpu = worker.cpu() - cpu
             await lab.race(worker, site.output.count, len(traffic.distinct), len(traffic.bodies))
             await worker.reaches("streamapp_retries_waiting", count)
@@ -50,7 +47,7 @@ async def end_to_end(lab: Lab) -> Runs:
             for name, body in traffic.distinct.items()
             if places[body] >= _WARM_UP
         ]
-        return _percentiles(delays) | {"cpu_us": cpu / len(traffic.bodies) * 1e6}
+        return percentiles(delays) | {"cpu_us": cpu / len(traffic.bodies) * 1e6}
 
     return await lab.alternate(
         {
@@ -72,7 +69,7 @@ async def lateness(lab: Lab) -> Runs:
             async with Site(lab, jobs=section | {"retry": {"backoff": [_DELAY]}}) as site:
                 await (worker := site.worker()).ready()
                 await worker.reaches("streamapp_bridge_up", 1)
-                await _steadily(bodies, source.append)
+                await steadily(bodies, source.append, RATE)
                 done = partial(jobs.count_calls, site.directory)
                 await lab.race(worker, done, len(expected), len(expected))
                 calls = jobs.calls(site.directory)
@@ -81,28 +78,6 @@ async def lateness(lab: Lab) -> Runs:
         late = [at[number, 2] - at[number, 1] - _DELAY for number in failing]
         if min(late) < 0:
             raise verify.Failed(f"a retry ran {-min(late) * 1000:.1f} ms early")
-        return _percentiles(late)
+        return percentiles(late)
 
     return await lab.alternate({"streamapp": run})
-
-
-async def _steadily(
-    bodies: Sequence[bytes], send: Callable[[Sequence[bytes]], Awaitable[None]]
-) -> float:
-    """Send each at its time, without waiting for confirmations. Return the first one's time."""
-    gc.collect()
-    gc.freeze()  # a collection in the sender would be counted against the worker
-    began, sent = time.time(), 0
-    async with asyncio.TaskGroup() as sending:
-        while sent < len(bodies):
-            if (due := int((time.time() - began) * RATE) + 1) > sent:
-                sending.create_task(send(bodies[sent:due]))
-                sent = due
-            await asyncio.sleep(1 / RATE)
-    gc.unfreeze()
-    return began
-
-
-def _percentiles(seconds: Sequence[float]) -> Figures:
-    ranked = sorted(seconds)
-    return {f"p{n}_ms": ranked[math.ceil(len(ranked) * n / 100) - 1] * 1000 for n in (50, 99, 100)}
