@@ -25,8 +25,10 @@ MAX_READ = 16 * 2**20
 """Of a value that another producer has compressed to fit that limit."""
 MAX_HEADERS = 32_000
 MAX_KEY = 256
+MAX_SOURCE_KEY = 4_000
 MAX_NAME = 500
 MAX_ERROR = 1_000
+MAX_TRACEBACK = 4_000
 MAX_HISTORY = 10
 MAX_RESULT = 1_000
 MAX_PARTS = 5_000
@@ -113,6 +115,11 @@ def short_key(key: bytes) -> bytes:
     return key if len(key) <= MAX_KEY else b"~" + blake2b(key, digest_size=16).hexdigest().encode()
 
 
+def bounded_source_key(key: bytes | None) -> bytes | None:
+    """A digest stands in for a key that would crowd the envelope, and still tells keys apart."""
+    return short_key(key) if key and len(key) > MAX_SOURCE_KEY else key
+
+
 def partition_for(key: bytes, count: int) -> int:
     """CRC-32, as in librdkafka. Markers live in a key's partition, so this can never change."""
     return zlib.crc32(key) % count
@@ -164,6 +171,10 @@ class Envelope(msgspec.Struct, omit_defaults=True, gc=False):
     """When its lane first held it."""
     unblocks: Literal["redrive", "discard"] | None = None
     """This record tells a blocked key what became of its dead letter, which `repairs` names."""
+    source_key: bytes | None = None
+    """The key of the Kafka record that it first came in."""
+    tombstone: bool = False
+    """That record had no value."""
 
     def as_headers(self) -> Headers:
         return [(ENVELOPE_HEADER, encode(self))]
@@ -202,6 +213,8 @@ def foreign_envelope(record: Record) -> Envelope:
         subject=record.topic,
         transport_id=position,
         headers=text_headers(pair for pair in record.headers if pair[0] != ENVELOPE_HEADER),
+        source_key=bounded_source_key(record.key),
+        tombstone=record.value is None,
     )
 
 
@@ -248,6 +261,10 @@ class Done(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     result: str | None
     duplicate: bool = False
     """The handler returned `DUPLICATE`."""
+    inbox: int = 0
+    """The time of its inbox row, if it has one."""
+    place: int = -1
+    """For a redrive that took its dead letter's place in line: that place."""
 
 
 class Progress(msgspec.Struct, array_like=True, gc=False):
@@ -263,6 +280,11 @@ class Progress(msgspec.Struct, array_like=True, gc=False):
 
 read_done = msgspec.json.Decoder(Done).decode
 read_progress = msgspec.json.Decoder(Progress).decode
+
+
+def kept_result(returned: object) -> str | None:
+    """What a marker keeps of a handler's return value."""
+    return as_text(returned)[:MAX_RESULT] if isinstance(returned, str | int) else None
 
 
 def done_key(identity: tuple[str, ...], origin: str, fingerprint: bytes = b"") -> bytes:
@@ -343,8 +365,12 @@ class DeadLetter(msgspec.Struct, tag="dead_letter", kw_only=True):
     attempts: list[Failure]
     partition: int
     key_base64: str | None
+    traceback: str = ""
+    """Of an exception that nobody foresaw."""
     blocks: bool = False
     """Later messages of its key wait for it, under strict ordering."""
+    source_key: bytes | None = None
+    tombstone: bool = False
 
     def exact_body(self) -> bytes:
         """The original bytes, unless `overflow` has them."""
@@ -367,6 +393,8 @@ class DeadLetter(msgspec.Struct, tag="dead_letter", kw_only=True):
             redrive=self.redrive + 1,
             repairs=self.id,
             force=force,
+            source_key=self.source_key,
+            tombstone=self.tombstone,
         )
 
     def unblocking(self, redrive: Outgoing | None = None) -> Outgoing:
