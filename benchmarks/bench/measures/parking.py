@@ -5,6 +5,8 @@ import time
 from functools import partial
 from itertools import count
 
+import msgspec
+
 from benchmarks.bench import verify
 from benchmarks.bench.events import records, spread
 from benchmarks.bench.lab import Figures, Lab, Runs
@@ -12,7 +14,15 @@ from benchmarks.bench.measures.engine import KEYS, drain, events_site
 from benchmarks.bench.pipelines import calls
 from benchmarks.bench.process import Worker
 from benchmarks.bench.site import Site
-from benchmarks.bench.traffic import PARTITIONS
+from streamapp.records import (
+    PARKED_HEADER,
+    VERSION,
+    Envelope,
+    Outgoing,
+    Parked,
+    dead_letter_id,
+    encode,
+)
 
 BLOCKED = 10_000
 PARKED = 1_000_000
@@ -26,15 +36,31 @@ _NAME = "blocked"
 async def _block(lab: Lab, site: Site, worker: Worker, keys: int, parked: int) -> None:
     """Each key's first message becomes a dead letter, and the worker parks the rest."""
     await site.write(site.topics.input, records(spread(range(keys), keys, _NAME, "refused"), SIZE))
-    followers = range(keys, keys + parked)
-    for first in range(0, parked, _SLICE):
-        some = spread(followers[first : first + _SLICE], keys, _NAME)
-        await site.write(site.topics.input, records(some, SIZE))
+    followers = spread(range(keys, keys + parked), keys, _NAME)
+    await site.write(site.topics.input, records(followers, SIZE))
     await worker.ready()
     await lab.race(worker, partial(worker.metric, "streamapp_parked_messages"), parked, parked)
     await _verify_blocked(worker, keys, parked)
     called = [call.number for call in await calls.read(site.directory)]
     verify.same("calls for blocked keys", range(keys), called)
+
+
+async def _park_directly(site: Site, keys: int, numbers: range) -> None:
+    """Write the entries that a worker would have, in a fraction of its time."""
+    now = time.time()
+
+    def entry(place: int, record: Outgoing) -> Outgoing:
+        key, body, headers = record
+        origin = msgspec.json.decode(headers[0][1], type=Envelope).origin
+        id = dead_letter_id("events", origin, 0)
+        parked = Parked(VERSION, id, key, f"{place << 16:020x}", "behind", origin, now)
+        return id.encode(), body, [(PARKED_HEADER, encode(parked)), *headers]
+
+    for first in numbers[::_SLICE]:
+        some = range(first, min(first + _SLICE, numbers.stop))
+        for partition, inputs in records(spread(some, keys, _NAME), SIZE).items():
+            entries = list(map(entry, count(first), inputs))
+            await site.kafka.write(site.topics.parked, partition, entries)
 
 
 async def _verify_blocked(worker: Worker, keys: int, parked: int) -> None:
@@ -43,7 +69,7 @@ async def _verify_blocked(worker: Worker, keys: int, parked: int) -> None:
 
 
 async def many_blocked_keys(lab: Lab) -> Runs:
-    """The messages are parked once. Each run is a new owner of them."""
+    """The messages are parked once, the first tenth by a worker. Each run is a new owner."""
     keys, parked, healthy = lab.size(BLOCKED), lab.size(PARKED), lab.size(HEALTHY)
     firsts = count(keys + parked, KEYS + healthy)
 
@@ -64,17 +90,16 @@ async def many_blocked_keys(lab: Lab) -> Runs:
             return figures | {"megabytes": worker.peak_megabytes()}
 
     async with events_site(lab, ordering="strict") as site:
-        await _block(lab, site, parker := site.worker(), keys, parked)
+        await _block(lab, site, parker := site.worker(), keys, parked // 10)
         parking_megabytes = parker.peak_megabytes()
         await parker.stop()
+        await _park_directly(site, keys, range(keys + parked // 10, keys + parked))
         return await lab.alternate({"keys blocked": blocked, "none blocked": calm})
 
 
 async def _take_over(site: Site, numbers: range) -> tuple[Worker, float]:
-    """A new worker, and the seconds from its assignment until every partition has served."""
-    waiting = records(spread(numbers, KEYS))
-    assert len(waiting) == PARTITIONS
-    await site.write(site.topics.input, waiting)
+    """A new worker, and the seconds from its assignment until it has served every healthy key."""
+    await site.write(site.topics.input, records(spread(numbers, KEYS)))
     before, worker = await site.written(site.topics.changelog), site.worker()
 
     async def served() -> bool:
