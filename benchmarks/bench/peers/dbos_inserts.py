@@ -23,7 +23,7 @@ DBOS(
         "system_database_url": URL,
         "log_level": "WARNING",
         "enable_otlp": False,
-        "kafka_queue_polling_interval_sec": 0.001,
+        "kafka_queue_polling_interval_sec": 0.01,
     }
 )
 database = SQLAlchemyDatasource.create(URL)
