@@ -1,6 +1,5 @@
 """What hanging calls and failing lanes cost the healthy messages beside them."""
 
-import asyncio
 from collections.abc import Sequence
 from functools import partial
 
@@ -102,9 +101,13 @@ async def failing_lanes(lab: Lab) -> Runs:
             retrying = await worker.metric("streamapp_retries_waiting")
             return parked + retrying + await dead() >= len(burst)
 
+        async def probed() -> bool:
+            starts = [at for n, _, at in await calls.read(site.directory) if n in shares["hangs"]]
+            return starts[-1] > starts[failing["hangs"][1] - 1] + timeout + 0.5
+
         await worker.reaches("streamapp_held_lanes", len(failing))
         await worker.until("the whole burst to be set aside", accounted_for, every=0.2)
-        await asyncio.sleep(2)  # for a probe of the lane that was held last
+        await worker.until("a probe of the hanging lane", probed, every=0.5)
         called = await calls.read(site.directory)
         beyond = [
             verify.beyond_probes(lane, [at for n, _, at in called if n in share], *failing[lane])
