@@ -69,6 +69,8 @@ class PartitionDelivery:
         )
         self._queues = KeyQueues()
         self.source = Source(self._settle, None if delivery.plan.parks and parked else self._queues)
+        self._awaited: dict[Item, list[bytes]] = {}
+        """For an unfinished item, the queues of other keys that have a repeat of it as head."""
         self._turns = count()
         self._finished: list[Item] = []
         self._news = asyncio.Event()
@@ -99,24 +101,29 @@ class PartitionDelivery:
             if item.status:
                 self._finish(item)
             elif self._queues.add(item):
-                self._advance(item.queue)
+                self._advance([item.queue])
         self.commit_soon()
 
     def commit_soon(self) -> None:
         self._news.set()
 
-    def _advance(self, queue: bytes) -> None:
-        """3. Hand the first of a key's messages that needs a call to the dispatcher."""
-        while item := self._queues.head(queue):
-            self._screen(item)
-            if not item.status:
-                return self.dispatcher.add(self.source, item)
-            self._finish(item)
-        return None
+    def _advance(self, queues: list[bytes]) -> None:
+        """3. Hand the first of each key's messages that needs a call to the dispatcher."""
+        for queue in queues:  # the list grows, where recursion could go too deep
+            while item := self._queues.head(queue):
+                if item.repeats and item.repeats.claimed:
+                    self._awaited.setdefault(item.repeats, []).append(queue)
+                    break
+                self._screen(item)
+                if not item.status:
+                    self.dispatcher.add(self.source, item)
+                    break
+                self._finish(item)
+                queues += self._awaited.pop(item, ())
 
     def _screen(self, item: Item) -> None:
-        if item.repeat:
-            item.repeat, item.late = False, True
+        if item.repeats:
+            item.repeats, item.late = None, True
             self._dedup.look_up([item])
         if item.status:
             return
@@ -135,13 +142,15 @@ class PartitionDelivery:
             item.status = None if home == self.table.partition else "moved"
 
     def _settle(self, items: Sequence[Item]) -> None:
+        queues = list({item.queue: None for item in items})
         for item in items:
             if item.status:
                 self._finish(item)
+                if self._awaited:
+                    queues += self._awaited.pop(item, ())
             elif item.strikes:
                 item.turn = next(self._turns)  # so that others are tried during an outage
-        for queue in {item.queue: None for item in items}:
-            self._advance(queue)
+        self._advance(queues)
         if not self._queues or self.dispatcher.scope.revoked:
             self.commit_soon()
 

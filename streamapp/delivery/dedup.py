@@ -65,16 +65,15 @@ class Deduplicator:
         """The latest item for each identity and origin."""
 
     def sort_out(self, items: Sequence[Item]) -> None:
-        """A repeat of an unfinished item goes into that item's queue, to be looked up later."""
+        """A repeat of an unfinished item is left to be looked up later."""
         unfinished = self._unfinished
         for item in items:
             if not item.status:
                 origin = item.envelope.origin
-                if earlier := unfinished.get(origin) or unfinished.get(item.done_key):
-                    item.repeat, item.queue = True, earlier.queue
+                item.repeats = unfinished.get(item.done_key) or unfinished.get(origin)
                 unfinished[origin] = unfinished[item.done_key or origin] = item
                 item.claimed = item.done_key or origin
-        self.look_up([item for item in items if not item.repeat])
+        self.look_up([item for item in items if not item.repeats])
 
     def look_up(self, items: Sequence[Item]) -> None:
         deduplicate(items, self, strict=self._strict)
@@ -83,6 +82,7 @@ class Deduplicator:
         for name in (item.envelope.origin, item.claimed):
             if self._unfinished.get(name) is item:
                 del self._unfinished[name]
+        item.claimed = b""
         if marker := marker_of(item):
             self._unwritten[marker[0]] = marker[1]
 

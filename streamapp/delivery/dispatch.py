@@ -159,7 +159,7 @@ class Dispatcher:
 
         def fits(item: Item) -> bool:
             same_step = item.restoring == first.restoring
-            return same_step and not (item.repeat or item.error or _runs_alone(item))
+            return same_step and not (item.repeats or item.error or _runs_alone(item))
 
         batched = (self._batches or first.restoring) and not (probe or _runs_alone(first))
         items = backlog.take(

@@ -44,12 +44,12 @@ class Item(msgspec.Struct, eq=False):
     """It is done and is being read again, so it goes to the restore step."""
     redundant: bool = False
     """It is a redrive of a message that turns out to be done, and so ends as a duplicate."""
-    repeat: bool = False
-    """It shares a marker with an unfinished item, and is looked up once that has finished."""
+    repeats: "Item | None" = None
+    """An unfinished item with which it shares a marker. It is looked up once that has finished."""
     late: bool = False
     """It was such a repeat. Outcomes are reported with these last."""
     claimed: bytes | str = b""
-    """The marker by which later items find that they repeat it."""
+    """The marker by which later items find that they repeat it, until it has finished."""
     owed: Progress | None = None
     """The later delivery that has superseded it."""
 
