@@ -73,6 +73,7 @@ class PartitionDelivery:
         """For an unfinished item, the queues of other keys that have a repeat of it as head."""
         self._turns = count()
         self._finished: list[Item] = []
+        self._commits_ended = False
         self._news = asyncio.Event()
         dispatcher.scope.on_revoke.append(self._news.set)
         dispatcher.scope.spawn(self._commit_continually)
@@ -158,7 +159,7 @@ class PartitionDelivery:
         self._dedup.finish(item)
         if self.parking:
             self.parking.finish(item)
-        if not self._finished:
+        if not (self._finished or self._commits_ended):
             self.delivery.breaker.begin_work()
             self.commit_soon()
         self._finished.append(item)
@@ -186,6 +187,7 @@ class PartitionDelivery:
                 self.changed.set()
                 self.changed = asyncio.Event()
         finally:
+            self._commits_ended = True  # a call that ends after this leaves no work to wait for
             if self._finished:
                 self.delivery.breaker.end_work()
 
