@@ -74,9 +74,10 @@ class Dispatcher:
 
     def make_room(self, source: Source) -> None:
         """Park the backlog of lanes that have more than they can run soon."""
+        released = self.delivery.plan.topics.parked  # these would come straight back
         for lane, backlog in list(source.backlogs.items()):
             if lane and len(backlog) > _KEPT_WHEN_CROWDED:
-                self._park(source, backlog.shed(_KEPT_WHEN_CROWDED))
+                self._park(source, backlog.shed(_KEPT_WHEN_CROWDED, spared=released))
 
     def _largest_call(self, lane: str) -> int:
         """Under a rate limit a call is at most one second's worth."""

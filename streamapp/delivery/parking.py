@@ -186,7 +186,8 @@ def _has_order(item: Item) -> bool:
 def _is_news(item: Item, own: Parked, state: ParkedState) -> bool:
     if own.state == "dead" or own.attempt > item.envelope.attempt:
         return False
-    return (own.state, own.attempt) != (state, item.envelope.attempt) or item.strikes > own.strikes
+    now = state, item.envelope.attempt, item.message.lane
+    return (own.state, own.attempt, own.lane) != now or item.strikes > own.strikes
 
 
 def _record(

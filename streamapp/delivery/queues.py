@@ -88,9 +88,9 @@ class Backlog:
                 heapq.heappush(followers, (following.turn, following, rest))
         return taken
 
-    def shed(self, keep: int) -> list[Item]:
-        """Remove all but the oldest."""
+    def shed(self, keep: int, spared: str | None = None) -> list[Item]:
+        """Remove all but the oldest, and those that came from the ``spared`` topic."""
         self._heads.sort()
-        shed = [item for _, item in self._heads[keep:]]
-        del self._heads[keep:]
-        return shed
+        newest = self._heads[keep:]
+        self._heads[keep:] = [head for head in newest if head[1].topic == spared]
+        return [item for _, item in newest if item.topic != spared]
