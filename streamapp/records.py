@@ -305,6 +305,13 @@ class Parked(msgspec.Struct, omit_defaults=True, gc=False):
     held: float = 0.0
     strikes: int = 0
     done_key: bytes = b""
+    aside: bool = False
+    """It failed under loose ordering, so it has left its key's line and blocks nobody."""
+
+    @property
+    def line(self) -> bytes:
+        """Entries with the same value wait for one another."""
+        return self.id.encode() if self.aside else self.key
 
 
 # The dead-letter topic: entries, and what has happened to them since.

@@ -23,7 +23,7 @@ from streamapp.delivery.dedup import Deduplicator, markers_for
 from streamapp.delivery.dispatch import Dispatcher, Source
 from streamapp.delivery.item import Item
 from streamapp.delivery.onward import send_onward
-from streamapp.delivery.parking import Parking, deletion
+from streamapp.delivery.parking import Parking
 from streamapp.delivery.ports import ParkedTable, Table
 from streamapp.delivery.queues import KeyQueues
 from streamapp.delivery.rebalance import Revoked
@@ -235,7 +235,7 @@ class PartitionDelivery:
         self, items: list[Item], parking: Parking, releaser: Releaser
     ) -> None:
         stale, releaser.stale = releaser.stale, {}
-        updates = parking.updates_for(items) + list(map(deletion, stale))
+        updates = [*stale.values(), *parking.updates_for(items)]
         changed = parking.keys_changed_by(items, updates)
         await self._write_entries(updates)
         parking.committed(items)

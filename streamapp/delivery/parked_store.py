@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from streamapp.records import ENVELOPE_HEADER, PARKED_HEADER, VERSION, Outgoing, Parked
+from streamapp.records import ENVELOPE_HEADER, PARKED_HEADER, VERSION, Headers, Outgoing, Parked
 
 _decode = msgspec.json.Decoder(Parked).decode
 
@@ -60,8 +60,9 @@ INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
 ON CONFLICT (id) DO UPDATE SET
     (lane, state, attempt, size, parked, envelope, body) = (excluded.lane, excluded.state,
     excluded.attempt, excluded.size, excluded.parked, excluded.envelope, excluded.body)
-WHERE excluded.attempt >= attempt
+WHERE excluded.attempt >= attempt AND excluded.key = key
 """
+_STEP_ASIDE = "DELETE FROM entries WHERE id = ? AND key != ? AND attempt <= ?"
 _FREE = "FROM keys INDEXED BY free WHERE state IN ('behind', 'held') AND NOT released"
 _LINE = "FROM entries WHERE key = ? AND (place, id) > (?, ?) ORDER BY place, id"
 _HEADS = "SELECT parked, depth FROM keys JOIN entries USING (id)"
@@ -81,7 +82,7 @@ class Stored(NamedTuple):
 
 
 class ParkedStore:
-    """Entries by id, and in order for each key."""
+    """Entries by id, and in order for each key. One that is `aside` counts as a key of its own."""
 
     def __init__(self, database: sqlite3.Connection) -> None:
         self._db = database
@@ -94,9 +95,12 @@ class ParkedStore:
         gone = [
             (key.decode(errors="replace"),) for key, (value, _) in latest.items() if value is None
         ]
+        rows = list(filter(None, (_row(*record) for record in latest.values())))
+        aside = [(entry.id, entry.line, entry.attempt) for entry, _ in rows if entry.aside]
         with self._db:
             self._db.executemany("DELETE FROM entries WHERE id = ?", gone)
-            self._db.executemany(_PUT, filter(None, (_row(*record) for record in latest.values())))
+            self._db.executemany(_STEP_ASIDE, aside)
+            self._db.executemany(_PUT, [row for _, row in rows])
             self._db.execute("UPDATE totals SET checkpoint = ?", (checkpoint,))
         self._count()
 
@@ -196,7 +200,7 @@ class ParkedStore:
         return row and row[0]
 
 
-def _row(body: bytes | None, headers: Sequence[tuple[str, bytes]]) -> tuple[object, ...] | None:
+def _row(body: bytes | None, headers: Headers) -> tuple[Parked, tuple[object, ...]] | None:
     if body is None:
         return None
     named = dict(headers)
@@ -208,5 +212,5 @@ def _row(body: bytes | None, headers: Sequence[tuple[str, bytes]]) -> tuple[obje
     if entry.v != VERSION:
         return None
     size = len(parked) + len(envelope) + len(body)
-    fields = entry.id, entry.key, entry.place, entry.lane, entry.state, entry.attempt
-    return *fields, size, parked, envelope, body
+    fields = entry.id, entry.line, entry.place, entry.lane, entry.state, entry.attempt
+    return entry, (*fields, size, parked, envelope, body)

@@ -3,6 +3,9 @@
 An entry is a message on the parked topic, with its place in its key's line. A message gets one
 when it has to wait for an earlier one or for its lane, or when it fails and others must wait for
 it. `release` brings entries back when their turn has come.
+
+An entry is deleted only once its message is done or dead. A worker that wakes from a freeze may
+repeat a deletion at any later time, and must not take the only copy of a message with it.
 """
 
 from collections import Counter
@@ -12,10 +15,11 @@ from msgspec.structs import replace
 
 from streamapp import clock
 from streamapp.delivery.item import Item
-from streamapp.delivery.parked_store import ParkedStore
+from streamapp.delivery.parked_store import ParkedStore, Stored
 from streamapp.delivery.retry import next_attempt
 from streamapp.pipeline import Ordering
 from streamapp.records import (
+    ENVELOPE_HEADER,
     PARKED_HEADER,
     VERSION,
     Envelope,
@@ -55,16 +59,17 @@ class Parking:
         """For the head of a key's queue: give it a status unless it may run."""
         key = _key(item)
         first = self.store.first(key, self._passed.get(key)) if self.store.messages else None
-        if first is None and key not in self._stopped:
+        blocked = first is not None or key in self._stopped
+        if not (blocked or item.in_line):
             return
         item.in_line = True
         own = self.store.get(item.id)
         if own and (own.state == "dead" or own.attempt > item.envelope.attempt):
             item.status = "skipped"  # the entry has outlived the marker that says so
-        elif own and own.id == first:
+        elif own and (own.id == first or own.aside):
             item.strikes = max(item.strikes, own.strikes)
-            item.place = own.place
-        elif not item.error:
+            item.place = "" if own.aside else own.place
+        elif blocked and not (item.error or self._is_aside(item.envelope)):
             item.status = "parked"
 
     def finish(self, item: Item) -> None:
@@ -91,9 +96,9 @@ class Parking:
             state: ParkedState = "held" if item.held_by else "behind"
             if own is None and id not in new:
                 place = self._place_it_repairs(item) or self._next_place(item, last_places)
-                new[id] = _record(item, item.envelope, state, place, clock.now())
+                new[id] = self._record(item, item.envelope, state, None, place)
             elif own and item.status == "parked" and _is_news(item, own, state):
-                new[id] = _record(item, item.envelope, state, own.place, own.since)
+                new[id] = self._record(item, item.envelope, state, own)
             elif item.status == "parked":
                 item.unchanged = True
         return list(new.values())
@@ -125,7 +130,7 @@ class Parking:
         """Those whose first entry may be free to run afterwards. Ask before the updates."""
         deleted = [self.store.get(id.decode()) for id, value, _ in updates if id and value is None]
         parked = [_key(item) for item in items if item.status == "parked" and not item.held_by]
-        return [entry.key for entry in deleted if entry] + parked
+        return [entry.line for entry in deleted if entry] + parked
 
     def _update(self, item: Item, own: Parked) -> Outgoing | None:
         envelope, owed = item.envelope, item.owed
@@ -135,14 +140,48 @@ class Parking:
             return None  # an old record, read again
         dead = item.status == "dead" or (owed and owed.redrive > own.redrive)
         if dead and self.ordering == "strict" and _has_order(item):
-            return _record(item, envelope, "dead", own.place, own.since)
-        if dead or self.ordering == "loose" or not (owed or item.status == "retry"):
+            return self._record(item, envelope, "dead", own)
+        if dead or not (owed or item.status == "retry"):
             return deletion(own.id)
         if owed:  # a crash came between the marker and this update
             retry = replace(envelope, attempt=owed.attempt, due=clock.now() + self._longest_delay)
         else:
             retry = next_attempt(item)
-        return _record(item, retry, "retry", own.place, own.since)
+        return self._record(item, retry, "retry", own)
+
+    def _record(
+        self,
+        item: Item,
+        envelope: Envelope,
+        state: ParkedState,
+        own: Parked | None,
+        place: str = "",
+    ) -> Outgoing:
+        """A new entry at ``place``, or the next version of the item's ``own``."""
+        entry = Parked(
+            VERSION,
+            item.id,
+            own.key if own else _key(item),
+            own.place if own else place,
+            state,
+            envelope.origin,
+            own.since if own else clock.now(),
+            envelope.redrive,
+            envelope.attempt,
+            item.message.lane,
+            item.held_by or (item.error_text[:_MAX_CAUSE] if item.error else ""),
+            due=clock.now() + item.wait if state == "held" else envelope.due,
+            held=envelope.held,
+            strikes=item.strikes,
+            done_key=item.done_key if state == "dead" else b"",
+            aside=self._is_aside(envelope) or bool(own and own.aside),
+        )
+        envelope = replace(envelope, unblocks=None) if envelope.unblocks else envelope
+        body = b"" if state == "dead" else item.message.body  # the dead letter has it
+        return as_outgoing(Stored(entry, encode(envelope), body))
+
+    def _is_aside(self, envelope: Envelope) -> bool:
+        return self.ordering == "loose" and envelope.attempt > 1
 
     def stops_its_key(self, item: Item) -> bool:
         if item.status == "parked":
@@ -169,6 +208,11 @@ class Parking:
         return last_places[key]
 
 
+def as_outgoing(stored: Stored) -> Outgoing:
+    entry, envelope, body = stored
+    return entry.id.encode(), body, [(PARKED_HEADER, encode(entry)), (ENVELOPE_HEADER, envelope)]
+
+
 def deletion(id: str) -> Outgoing:
     return id.encode(), None, ()
 
@@ -188,28 +232,3 @@ def _is_news(item: Item, own: Parked, state: ParkedState) -> bool:
         return False
     now = state, item.envelope.attempt, item.message.lane
     return (own.state, own.attempt, own.lane) != now or item.strikes > own.strikes
-
-
-def _record(
-    item: Item, envelope: Envelope, state: ParkedState, place: str, since: float
-) -> Outgoing:
-    entry = Parked(
-        VERSION,
-        item.id,
-        _key(item),
-        place,
-        state,
-        envelope.origin,
-        since,
-        envelope.redrive,
-        envelope.attempt,
-        item.message.lane,
-        item.held_by or (item.error_text[:_MAX_CAUSE] if item.error else ""),
-        due=clock.now() + item.wait if state == "held" else envelope.due,
-        held=envelope.held,
-        strikes=item.strikes,
-        done_key=item.done_key if state == "dead" else b"",
-    )
-    envelope = replace(envelope, unblocks=None) if envelope.unblocks else envelope
-    body = b"" if state == "dead" else item.message.body  # the dead letter has it
-    return entry.id.encode(), body, [(PARKED_HEADER, encode(entry)), *envelope.as_headers()]

@@ -6,13 +6,15 @@ from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import Any
 
+from msgspec.structs import replace
+
 from streamapp import clock
 from streamapp.delivery.context import Delivery
 from streamapp.delivery.item import OVERHEAD, Item
 from streamapp.delivery.parked_store import Stored
-from streamapp.delivery.parking import Parking
+from streamapp.delivery.parking import Parking, as_outgoing, deletion
 from streamapp.delivery.ports import Table
-from streamapp.records import ENVELOPE_HEADER, LocalRecord, Parked, freed_key
+from streamapp.records import ENVELOPE_HEADER, LocalRecord, Outgoing, Parked, freed_key
 
 _RUN = 100
 """The most entries of one key, and about the most of one lane, that are in memory at once."""
@@ -30,8 +32,8 @@ class Releaser:
     """
 
     def __init__(self, delivery: Delivery, parking: Parking, table: Table) -> None:
-        self.stale: dict[str, None] = {}
-        """The ids of entries to delete with the next commit."""
+        self.stale: dict[str, Outgoing] = {}
+        """For entries that block in vain: what the next commit is to write, by id."""
         self._lanes = delivery.lanes
         self._topic = delivery.plan.topics.parked
         self._room = delivery.plan.isolation.max_unfinished // 2
@@ -70,8 +72,9 @@ class Releaser:
                 taken += self._take(self._store.free_keys(lane, 1), 1, probed=clock.now())
             elif admits == "all" and (not lane or self._out_by_lane[lane] < _RUN):
                 keys = self._store.free_keys(lane, _RUN)
-                taken += self._take(keys, max(_RUN // len(keys), 1) if lane and keys else _RUN)
-                if len(keys) == _RUN or self._room <= 0:
+                run = self._take(keys, max(_RUN // len(keys), 1) if lane and keys else _RUN)
+                taken += run
+                if run and (len(keys) == _RUN or self._room <= 0):
                     self.want(lane)
         return taken
 
@@ -110,7 +113,7 @@ class Releaser:
             if self._lanes.admits(lane) == "all" or random.random() < 0.5:
                 self.want(lane)
         heads = self._store.heads(self._swept_key, _PAGE)
-        self._swept_key = heads[-1].entry.key if len(heads) == _PAGE else b""
+        self._swept_key = heads[-1].entry.line if len(heads) == _PAGE else b""
         for entry, _ in heads:
             if entry.state in ("retry", "dead"):
                 self._examine(entry)
@@ -120,13 +123,16 @@ class Releaser:
         if first.state in ("behind", "held"):
             if self._lanes.admits(first.lane) == "all":
                 self.want(first.lane)
-        elif ordering == "loose" or (first.state == "dead" and ordering != "strict"):
-            self.stale[first.id] = None  # the setting has changed
-        elif first.state == "retry":
-            if clock.now() > first.due + _OVERDUE and first.key not in self._out_by_key:
-                self._overdue[first.key] = None
-        elif any(self._table.get([first.done_key, freed_key(first.origin, first.redrive)])):
-            self.stale[first.id] = None  # written by a worker that woke from a freeze
+        elif first.state == "dead":
+            # The setting may have changed, or a worker that woke from a freeze may have written it.
+            ends = [first.done_key, freed_key(first.origin, first.redrive)]
+            if ordering != "strict" or any(self._table.get(ends)):
+                self.stale[first.id] = deletion(first.id)
+        elif ordering == "loose" and not first.aside:
+            stored = next(iter(self._store.line(first.line)))
+            self.stale[first.id] = as_outgoing(stored._replace(entry=replace(first, aside=True)))
+        elif clock.now() > first.due + _OVERDUE and first.line not in self._out_by_key:
+            self._overdue[first.line] = None
 
     def _take(self, keys: Sequence[bytes], each: int, probed: float = 0) -> list[LocalRecord]:
         taken: list[LocalRecord] = []
