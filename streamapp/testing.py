@@ -137,40 +137,30 @@ class Harness:
             if releaser := intake.partition.releaser:
                 for first, _ in kafka.store.lanes(kafka.store.keys):
                     releaser.want(first.lane)
-            self._unread = await self._feed(intake, intake.deliver, self._unread)
+            fed = _feed(intake, intake.deliver, self._unread)
+            await self._until_idle(intake, fed)
             while kafka.retries and not self._delivery.breaker.paused:
                 retry = kafka.retries.popleft()
                 if (envelope := records.read_envelope(retry)) and envelope.history:
                     self.delays.append(round(envelope.due - envelope.history[-1].at.timestamp(), 2))
-                await self._feed(intake, intake.hurry, [retry])
+                await _feed(intake, intake.hurry, [retry]).wait()
+                await self._until_idle(intake, fed)
+            self._unread = list(filter(intake.partition.unfinished.awaits, self._unread))
         finally:
             scope.revoke(0)
             await scope.drained()
         return [outcome.status for outcome in self.outcomes[start:]]
 
-    async def _feed(
-        self,
-        intake: Intake,
-        deliver: Callable[[Sequence[LocalRecord]], Any],
-        batch: list[LocalRecord],
-    ) -> list[LocalRecord]:
-        """Wait until nothing more will happen, and return the records that are left unfinished."""
-        unfinished, done = intake.partition.unfinished, not batch
-
-        async def feed() -> None:
-            nonlocal done
-            await deliver(batch)
-            done = True
-
-        if batch:
-            intake.partition.dispatcher.scope.spawn(feed)
-        while not (intake.idle and (done or intake.full or self._delivery.breaker.paused)):
+    async def _until_idle(self, intake: Intake, fed: asyncio.Event) -> None:
+        """Nothing more will happen: the input has been ``fed``, or has to wait."""
+        while not self._engine_errors:
+            full = intake.full and self._kafka.store.size >= self._plan.isolation.max_parked
+            if intake.idle and (fed.is_set() or full or self._delivery.breaker.paused):
+                return
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(0.001):
                     await intake.partition.changed.wait()
-            if self._engine_errors:
-                raise self._engine_errors.pop()
-        return [record for record in batch if unfinished.awaits(record)]
+        raise self._engine_errors.pop()
 
     def _apply_pauses(self) -> None:
         self._delivery.breaker.paused = "" in self._kafka.pauses
@@ -180,6 +170,23 @@ class Harness:
         self.outcomes += outcomes
         if self._observer:
             await self._observer(outcomes)
+
+
+def _feed(
+    intake: Intake, deliver: Callable[[Sequence[LocalRecord]], Any], batch: list[LocalRecord]
+) -> asyncio.Event:
+    """Hand over a batch in the background. The event is set once that has ended."""
+    fed = asyncio.Event()
+
+    async def feed() -> None:
+        try:
+            if batch:
+                await deliver(batch)
+        finally:
+            fed.set()
+
+    intake.partition.dispatcher.scope.spawn(feed)
+    return fed
 
 
 async def _no_wait(seconds: float) -> None:
