@@ -22,7 +22,7 @@ from operator import attrgetter
 from streamapp.delivery.dedup import Deduplicator, markers_for
 from streamapp.delivery.dispatch import Dispatcher, Source
 from streamapp.delivery.item import Item
-from streamapp.delivery.onward import send_onward
+from streamapp.delivery.onward import keep_oversized, send_onward
 from streamapp.delivery.parking import Parking
 from streamapp.delivery.ports import ParkedTable, Table
 from streamapp.delivery.queues import KeyQueues
@@ -68,7 +68,8 @@ class PartitionDelivery:
             table, strict=bool(parked) and delivery.plan.ordering == "strict"
         )
         self._queues = KeyQueues()
-        self.source = Source(self._settle, None if delivery.plan.parks and parked else self._queues)
+        screens = parked and (delivery.plan.parks or parked.store.messages)
+        self.source = Source(self._settle, None if screens else self._queues)
         self._awaited: dict[Item, list[bytes]] = {}
         """For an unfinished item, the queues of other keys that have a repeat of it as head."""
         self._turns = count()
@@ -126,18 +127,17 @@ class PartitionDelivery:
         if item.repeats:
             item.repeats, item.late = None, True
             self._dedup.look_up([item])
+        if self.parking:
+            self.parking.screen(item)
         if item.status:
             return
         plan = self.delivery.plan
         if item.restoring:
             if not plan.steps.restore or item.topic == plan.topics.parked:
                 item.status = "duplicate" if item.redundant else "replayed"
-            return
-        if self.parking:
-            self.parking.screen(item)
-        if item.error and not item.status:
+        elif item.error:
             item.status = "dead"
-        elif item.home and not item.status:
+        elif item.home:
             # Repeats whose identity has its keys in another order were sent to another partition.
             home = partition_for(item.home, plan.settings.kafka.partitions)
             item.status = None if home == self.table.partition else "moved"
@@ -152,7 +152,7 @@ class PartitionDelivery:
             elif item.strikes:
                 item.turn = next(self._turns)  # so that others are tried during an outage
         self._advance(queues)
-        if not self._queues or self.dispatcher.scope.revoked:
+        if not self._queues or self.dispatcher.scope.revoked or self.delivery.breaker.paused:
             self.commit_soon()
 
     def _finish(self, item: Item) -> None:
@@ -202,6 +202,8 @@ class PartitionDelivery:
 
     async def _commit(self, items: list[Item]) -> None:
         parking, rest = self.parking, items
+        if parking:
+            await keep_oversized(self.delivery, items)
         if parking and (entries := parking.entries_for(items)):
             # What ended well is recorded first. Read again after a crash without its marker, it
             # would be taken for a latecomer and wait behind the entries of its own followers.

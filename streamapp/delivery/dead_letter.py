@@ -8,7 +8,7 @@ from streamapp.delivery.ports import Producer
 from streamapp.errors import PermanentError
 from streamapp.records import DeadLetter
 
-_PREVIEW = 1000
+PREVIEW = 1000
 
 
 def kind_of(item: Item) -> str:
@@ -51,5 +51,5 @@ async def dead_letter(item: Item, partition: int, producer: Producer) -> DeadLet
         entry.body_base64 = base64.b64encode(message.body).decode()
     if len(message.body) > records.MAX_BODY or len(records.encode(entry)) > records.MAX_RECORD:
         entry.overflow = entry.overflow or await producer.keep(message.body)
-        entry.body, entry.body_base64 = entry.body[:_PREVIEW], None
+        entry.body, entry.body_base64 = entry.body[:PREVIEW], None
     return entry

@@ -11,7 +11,7 @@ from streamapp.delivery.dead_letter import dead_letter
 from streamapp.delivery.item import Item
 from streamapp.delivery.retry import next_attempt
 from streamapp.errors import DependencyDown
-from streamapp.records import DeadLetter, Outgoing, Resolution, encode, partition_for
+from streamapp.records import MAX_BODY, DeadLetter, Outgoing, Resolution, encode, partition_for
 
 
 async def send_onward(delivery: Delivery, items: Sequence[Item], partition: int) -> None:
@@ -39,6 +39,14 @@ async def send_onward(delivery: Delivery, items: Sequence[Item], partition: int)
     if entries := [(fact.id.encode(), encode(fact), ()) for fact in news]:
         await delivery.confirmed(partial(_write_dead_letters, delivery, entries, len(dead)))
         producer.announce(dead)
+
+
+async def keep_oversized(delivery: Delivery, items: Sequence[Item]) -> None:
+    """Put away bodies that another producer has compressed, and that no entry could carry."""
+    for item in items:
+        body, envelope = item.message.body, item.envelope
+        if item.status == "dead" and len(body) > MAX_BODY and not envelope.overflow:
+            envelope.overflow = await delivery.confirmed(partial(delivery.producer.keep, body))
 
 
 async def _write_dead_letters(delivery: Delivery, entries: Sequence[Outgoing], count: int) -> None:

@@ -14,6 +14,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from streamapp import clock
+from streamapp.delivery.dead_letter import PREVIEW
 from streamapp.delivery.item import Item
 from streamapp.delivery.parked_store import ParkedStore, Stored
 from streamapp.delivery.retry import next_attempt
@@ -28,6 +29,7 @@ from streamapp.records import (
     ParkedState,
     encode,
     freed_key,
+    short_key,
 )
 from streamapp.settings.plans import Plan
 
@@ -51,12 +53,13 @@ class Parking:
     def admit(self, item: Item) -> None:
         """For a new item, before deduplication."""
         envelope = item.envelope
+        item.queue = short_key(item.queue)  # as its released entries and its retries have it
         item.in_line |= envelope.attempt > 1 or envelope.redrive > 0
         if envelope.unblocks and not self._place_it_repairs(item):
             item.status = "skipped"  # a discard, or an edit to another key, only frees the key
 
     def screen(self, item: Item) -> None:
-        """For the head of a key's queue: give it a status unless it may run."""
+        """For the head of a key's queue: give it a status unless it has one or may run."""
         key = _key(item)
         first = self.store.first(key, self._passed.get(key)) if self.store.messages else None
         blocked = first is not None or key in self._stopped
@@ -64,7 +67,10 @@ class Parking:
             return
         item.in_line = True
         own = self.store.get(item.id)
-        if own and (own.state == "dead" or own.attempt > item.envelope.attempt):
+        if item.status or item.restoring:
+            # Its entry is about to go, so the next need not wait for a commit.
+            item.place = own.place if own and own.id == first and not item.owed else ""
+        elif own and (own.state == "dead" or own.attempt > item.envelope.attempt):
             item.status = "skipped"  # the entry has outlived the marker that says so
         elif own and (own.id == first or own.aside):
             item.strikes = max(item.strikes, own.strikes)
@@ -178,6 +184,7 @@ class Parking:
         )
         envelope = replace(envelope, unblocks=None) if envelope.unblocks else envelope
         body = b"" if state == "dead" else item.message.body  # the dead letter has it
+        body = body[:PREVIEW] if envelope.overflow else body
         return as_outgoing(Stored(entry, encode(envelope), body))
 
     def _is_aside(self, envelope: Envelope) -> bool:
@@ -222,9 +229,9 @@ def _key(item: Item) -> bytes:
 
 
 def _has_order(item: Item) -> bool:
-    """A message whose order key cannot be read is keyed by its origin, and blocks nothing."""
+    """A message blocks nothing if it was done before, or has its origin for want of a key."""
     whole = item.envelope.origin.partition("#")[0]
-    return bool(item.key) and not item.key_fault and item.key != whole.encode()
+    return bool(item.key) and item.key != whole.encode() and not (item.key_fault or item.restoring)
 
 
 def _is_news(item: Item, own: Parked, state: ParkedState) -> bool:

@@ -50,7 +50,9 @@ class Releaser:
         self._swept_lane: str | None = None
         self._swept_key = b""
         self._store.set_released(None, False)
-        for entry, _ in self._store.lanes(_MOST_LANES, held=True):
+        # Without a lane function no call would be a probe, and so no hold would ever end.
+        held = self._store.lanes(_MOST_LANES, held=True) if delivery.plan.pipeline.lane else []
+        for entry, _ in held:
             self._lanes.adopt(entry.lane, entry.held, entry.cause, entry.due)
 
     @property
