@@ -14,11 +14,23 @@ from streamapp.delivery import breaker, decode, health
 EPOCH = 1_800_000_000.0
 _TICK = 1e-6
 """What a turn of a loop takes, so that a wait which rounds to nothing still ends."""
-_MOST_TURNS = 200_000
+_MOST_TURNS = 20_000
 
 
 class Violation(Exception):
     """Delivery has broken a promise."""
+
+
+Patches = list[tuple[object, str, object]]
+
+
+@contextlib.contextmanager
+def patched(patches: Patches) -> Iterator[None]:
+    with contextlib.ExitStack() as undo:
+        for owner, name, value in patches:
+            undo.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, value)
+        yield
 
 
 class Machine:
@@ -35,7 +47,7 @@ class Machine:
     def run(self, main: asyncio.Task) -> None:
         outer = asyncio._get_running_loop()
         try:
-            with self._as_the_clock():
+            with patched(self._clocks()):
                 self._run(main)
         finally:
             for process in self.processes:
@@ -57,17 +69,10 @@ class Machine:
                 return
         raise Violation("a worker spins")
 
-    @contextlib.contextmanager
-    def _as_the_clock(self) -> Iterator[None]:
+    def _clocks(self) -> Patches:
         time = SimpleNamespace(monotonic=lambda: self.now)
-        with contextlib.ExitStack() as undo:
-            for owner, name, value in [
-                (clock, "now", lambda: EPOCH + self.now),
-                *((module, "time", time) for module in (breaker, decode, health)),
-            ]:
-                undo.callback(setattr, owner, name, getattr(owner, name))
-                setattr(owner, name, value)
-            yield
+        monotonic = [(module, "time", time) for module in (breaker, decode, health)]
+        return [(clock, "now", lambda: EPOCH + self.now), *monotonic]
 
 
 class Process(asyncio.AbstractEventLoop):

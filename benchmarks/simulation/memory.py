@@ -7,6 +7,7 @@ from streamapp.delivery.item import OVERHEAD
 
 _RECORD = MOST_PARTS * (OVERHEAD + 600)
 """A limit is looked at between records, so it may be passed by one."""
+_SMALLEST_ENTRY = 200
 
 
 def check_bounds(partition: PartitionDelivery) -> None:
@@ -14,6 +15,14 @@ def check_bounds(partition: PartitionDelivery) -> None:
     weight, limit = partition.unfinished.weight, partition.delivery.plan.isolation.max_unfinished
     if weight > limit * 1.5 + 2 * _RECORD:
         raise Violation(f"{weight} bytes are unfinished, and max_unfinished is {limit}")
+
+
+def check_parked(partition: PartitionDelivery) -> None:
+    """Beyond ``max_parked``, only what had been read when the input stopped may be parked."""
+    limits, store = partition.delivery.plan.isolation, partition.parking.store
+    most = limits.max_parked // _SMALLEST_ENTRY + limits.max_unfinished // OVERHEAD + MOST_PARTS + 1
+    if store.messages > most:
+        raise Violation(f"{store.messages} are parked, and max_parked is {limits.max_parked}")
 
 
 def check_nothing_is_left(partition: PartitionDelivery) -> None:

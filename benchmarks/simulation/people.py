@@ -9,14 +9,22 @@ from benchmarks.simulation.scenario import MOST_PARTS
 from streamapp import clock
 from streamapp.delivery.decode import partition_key
 from streamapp.errors import PermanentError
-from streamapp.records import VERSION, Envelope, Outgoing, encode, partition_for, read_envelope
+from streamapp.records import (
+    VERSION,
+    Envelope,
+    Outgoing,
+    encode,
+    partition_for,
+    read_envelope,
+    short_key,
+)
 
 if TYPE_CHECKING:
     from benchmarks.simulation.world import World
 
 LANES = ("x", "y")
-_KEYS = ("a", "d", "b")
-"""With two partitions, two of them share one."""
+_KEYS = ("a", "d" * 300, "b")
+"""One is too long to be stored as it is."""
 _MOST_REDRIVES = 2
 
 
@@ -98,7 +106,7 @@ class People:
             if log := self._world.broker.logs.get((topic, partition.table.partition)):
                 yield from (rec for rec in log.read(log.committed) if read_envelope(rec).history)
         for key in self._keys if partition.releaser else ():
-            for stored in partition.parking.store.line(key.encode()):
+            for stored in partition.parking.store.line(short_key(key.encode())):
                 if stored.entry.state != "dead":
                     yield partition.releaser.as_record(stored)
 
@@ -106,6 +114,8 @@ class People:
         bodies = list(map(encode, parts))
         key = partition_key(self._world.plan.pipeline, envelope, bodies[0])
         partition = partition_for(key, self._world.scenario.partitions)
+        if self._world.scenario.own_keys and "key" in (first := next(iter(parts))):
+            key = first["key"].encode()
         return partition, (key, b"\n".join(bodies), envelope.as_headers())
 
     async def _hesitate(self) -> None:

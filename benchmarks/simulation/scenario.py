@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from functools import cache
 from random import Random
 
+from benchmarks.simulation.loop import Patches
+from streamapp.delivery import breaker, dispatch, lanes, release
 from streamapp.pipeline import Ordering, Pipeline
 from streamapp.settings.model import KafkaSettings, Settings
 from streamapp.settings.pipeline import LaneSettings, PipelineSettings, RetrySettings
@@ -33,6 +35,9 @@ class Scenario:
     workers: int
     keys: int
     messages: int
+    own_keys: bool
+    """Records have their keys in full, as from another producer than the bridge."""
+    shrunk: bool
     settings: dict
     bodies: list[str]
     call_faults: list[str]
@@ -51,9 +56,11 @@ class Scenario:
             batches=pick([False, False, True]),
             restores=pick([False, False, True]),
             partitions=pick([1, 1, 2]),
-            workers=pick([1, 2]),
+            workers=pick([1, 2, 2]),
             keys=pick([1, 2, 3]),
             messages=random.randint(3, 10),
+            own_keys=pick([False, True]),
+            shrunk=pick([False, True]),
             settings={
                 "concurrency": pick([1, 2, 16]),
                 "batch_size": pick([2, 1000]),
@@ -61,7 +68,7 @@ class Scenario:
                 "brake": pick([None, None, None, 2]),
                 "max_unfinished": pick([3000, 8000, 2**20]),
                 "max_parked": pick([1, 1500, 2**30, 2**30]),
-                "retry": RetrySettings(backoff=[0.1, 0.4], max_deliver=pick([1, 2, 3])),
+                "retry": RetrySettings(backoff=[0.1, 0.4], max_deliver=pick([1, 2, 3, 4])),
                 "lanes": LaneSettings(
                     concurrency=pick([1, 4]),
                     rate_limit=pick([None, None, 10]),
@@ -73,6 +80,18 @@ class Scenario:
             write_faults=some(WRITE_FAULTS),
             events=some(EVENTS),
         )
+
+    def constants(self) -> Patches:
+        """Thresholds that ten messages would never reach, made small."""
+        small: Patches = [
+            (release, "_RUN", 2),
+            (release, "_PAGE", 1),
+            (release, "_OVERDUE", 0.5),
+            (dispatch, "_KEPT_WHEN_CROWDED", 1),
+            (lanes, "STREAK", 2),
+            (breaker, "STREAK", 2),
+        ]
+        return small if self.shrunk else []
 
     def plan(self, ordering: Ordering, needs: list) -> Plan:
         """With no handler yet. The limits are below what the settings allow, to be reached."""

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from benchmarks.simulation.worker import Worker
     from benchmarks.simulation.world import World
 
+_CALM = 15.0
+"""When calls stop failing, before the waits between probes have grown long."""
 _ERRORS = {
     "transient": lambda: TransientError("500"),
     "permanent": lambda: PermanentError("400"),
@@ -31,7 +33,8 @@ class Service(Dependency):
         self.down_until: dict[str, float] = {}
         """By lane. The whole service is under ``""``."""
         self._world = world
-        self._faults_left = world.random.randint(1, 8)
+        self._fault_rate = world.random.choice([0.3, 0.7])
+        self._faults_left = world.random.randint(1, 12)
 
     async def check(self) -> None:
         if self._is_down(""):
@@ -62,7 +65,11 @@ class Service(Dependency):
         random = self._world.random
         if self._is_down("") or self._is_down(message.json["lane"]):
             return "down"
-        if self._faults_left and random.random() < 0.4:
+        if (
+            self._faults_left
+            and self._world.machine.now < _CALM
+            and random.random() < self._fault_rate
+        ):
             self._faults_left -= 1
             return random.choice(self._world.scenario.call_faults)
         return "ok"

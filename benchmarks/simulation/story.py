@@ -36,4 +36,4 @@ def story(world: World) -> Iterator[str]:
             *words, topic, partition, records = words
             told = "; ".join(tell(topic, LocalRecord(*record)) for record in records)
             words += [f"{topic.split('.', 2)[2]}[{partition}]:", told]
-        yield f"{time:8.3f} {' '.join(map(str, words))}"
+        yield f"{time:8.3f} {' '.join(map(str, words))}".replace("d" * 300, "d")

@@ -8,7 +8,7 @@ from random import Random
 from benchmarks.simulation import memory
 from benchmarks.simulation.kafka import Broker, Group
 from benchmarks.simulation.ledger import Ledger
-from benchmarks.simulation.loop import Machine, Process, Violation
+from benchmarks.simulation.loop import Machine, Process, Violation, patched
 from benchmarks.simulation.people import LANES, People
 from benchmarks.simulation.scenario import Scenario
 from benchmarks.simulation.service import Service
@@ -45,7 +45,8 @@ class World:
 
     def run(self) -> None:
         """Raises `Violation`, or whatever error has escaped from delivery."""
-        self.machine.run(self._outside.create_task(self._main()))
+        with patched(self.scenario.constants()):
+            self.machine.run(self._outside.create_task(self._main()))
 
     def note(self, *words: object) -> None:
         self.history.append((self.machine.now, *words))
@@ -67,6 +68,9 @@ class World:
                 self._begin(self._people.act_on(dead))
         for owned in self._partitions():
             memory.check_bounds(owned)
+            # Under loose ordering retries can be parked too, and no limit stops them.
+            if owned.parking and self.ledger.ordering != "loose" and not evicted:
+                memory.check_parked(owned)
         return self.broker.append(topic, partition, records)
 
     def write_fault(self) -> str | None:
@@ -138,7 +142,7 @@ class World:
 
     def outage(self, lane: str = "") -> None:
         self.note("an outage begins", lane)
-        self.service.down_until[lane] = self.machine.now + self.random.random() * 2
+        self.service.down_until[lane] = self.machine.now + self.random.random() * 4
 
     def fail_lane(self) -> None:
         self.outage(self.random.choice(LANES))
@@ -190,6 +194,8 @@ class World:
         for (topic, _), log in self.broker.logs.items():
             if topic in consumed and log.committed < log.end:
                 return f"{topic} is not committed"
+        if any(worker.delivery.limiter.stuck for worker in self.workers):
+            return "a call that was given up has the only slot"
         if any(owned.unfinished.weight or not owned.at_rest for owned in partitions):
             return "a message is unfinished"
         return None
