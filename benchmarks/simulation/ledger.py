@@ -139,7 +139,7 @@ class Ledger:
 
     def _check_turn(self, sent: Sent, tenure: Tenure) -> None:
         for earlier in self._lines[sent.body["key"]]:
-            if earlier is sent:
+            if earlier.origin == sent.origin:  # a redrive may always have its old place
                 return
             if not self._may_be_passed(earlier, tenure):
                 raise Violation(f"{sent} overtakes {earlier}")

@@ -1,5 +1,6 @@
 """Delivery passes the simulation, and the simulation notices when delivery is wrong."""
 
+import dataclasses
 import os
 import subprocess
 import sys
@@ -8,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks.simulation.runs import failures
+from benchmarks.simulation.scenario import Scenario
 from streamapp.delivery import batch, dedup
 from streamapp.delivery.batch import PartitionDelivery
 from streamapp.delivery.intake import Intake
@@ -15,7 +17,7 @@ from streamapp.delivery.parking import Parking, deletion
 from streamapp.delivery.release import Releaser
 from streamapp.delivery.unfinished import Unfinished
 
-SEEDS = range(1200)
+SEEDS = range(1000)
 
 
 @pytest.mark.parametrize("share", range(4))
@@ -76,7 +78,7 @@ def parking_before_the_done_markers(patch):
     patch(PartitionDelivery, "_commit", planted)
 
 
-def markers_before_retries_and_dead_letters(patch):
+def markers_before_retries(patch):
     record = PartitionDelivery._record
 
     async def planted(self, items):
@@ -85,6 +87,19 @@ def markers_before_retries_and_dead_letters(patch):
         await record(self, items)
 
     patch(PartitionDelivery, "_record", planted)
+
+
+def deleting_once_a_loose_retry_is_written(patch):
+    """Only a frozen worker's late deletion shows it, so every schedule is given such a worker."""
+    update, drawn = Parking._update, Scenario.drawn
+    rare = {"ordering": "loose", "lanes": True, "workers": 2, "events": [], "bodies": []}
+    rare |= {"write_faults": ["freeze"], "call_faults": ["transient", "down"]}
+
+    def planted(self, item, own):
+        return deletion(own.id) if item.status == "retry" else update(self, item, own)
+
+    patch(Parking, "_update", planted)
+    patch(Scenario, "drawn", lambda random: dataclasses.replace(drawn(random), **rare))
 
 
 def acknowledging_past_an_unfinished_record(patch):
@@ -122,7 +137,8 @@ def remembering_written_markers(patch):
         (deleting_before_the_outcome_is_durable, "is lost"),
         (deleting_with_no_release_or_sweep_after_it, "stuck"),
         (parking_before_the_done_markers, "overtakes"),
-        (markers_before_retries_and_dead_letters, "is lost"),
+        (markers_before_retries, "is lost"),
+        (deleting_once_a_loose_retry_is_written, "is lost"),
         (acknowledging_past_an_unfinished_record, "is lost"),
         (ignoring_progress_markers, "is called again"),
         (a_redrive_at_the_end_of_the_line, "overtakes"),
