@@ -22,8 +22,8 @@ from operator import attrgetter
 from streamapp.delivery.dedup import Deduplicator, markers_for
 from streamapp.delivery.dispatch import Dispatcher, Source
 from streamapp.delivery.item import Item
-from streamapp.delivery.onward import send_onward
-from streamapp.delivery.parking import Parking, deletion
+from streamapp.delivery.onward import keep_oversized, send_onward
+from streamapp.delivery.parking import Parking
 from streamapp.delivery.ports import ParkedTable, Table
 from streamapp.delivery.queues import KeyQueues
 from streamapp.delivery.rebalance import Revoked
@@ -68,9 +68,13 @@ class PartitionDelivery:
             table, strict=bool(parked) and delivery.plan.ordering == "strict"
         )
         self._queues = KeyQueues()
-        self.source = Source(self._settle, None if delivery.plan.parks and parked else self._queues)
+        screens = parked and (delivery.plan.parks or parked.store.messages)
+        self.source = Source(self._settle, None if screens else self._queues)
+        self._awaited: dict[Item, list[bytes]] = {}
+        """For an unfinished item, the queues of other keys that have a repeat of it as head."""
         self._turns = count()
         self._finished: list[Item] = []
+        self._commits_ended = False
         self._news = asyncio.Event()
         dispatcher.scope.on_revoke.append(self._news.set)
         dispatcher.scope.spawn(self._commit_continually)
@@ -99,57 +103,63 @@ class PartitionDelivery:
             if item.status:
                 self._finish(item)
             elif self._queues.add(item):
-                self._advance(item.queue)
+                self._advance([item.queue])
         self.commit_soon()
 
     def commit_soon(self) -> None:
         self._news.set()
 
-    def _advance(self, queue: bytes) -> None:
-        """3. Hand the first of a key's messages that needs a call to the dispatcher."""
-        while item := self._queues.head(queue):
-            self._screen(item)
-            if not item.status:
-                return self.dispatcher.add(self.source, item)
-            self._finish(item)
-        return None
+    def _advance(self, queues: list[bytes]) -> None:
+        """3. Hand the first of each key's messages that needs a call to the dispatcher."""
+        for queue in queues:  # the list grows, where recursion could go too deep
+            while item := self._queues.head(queue):
+                if item.repeats and item.repeats.claimed:
+                    self._awaited.setdefault(item.repeats, []).append(queue)
+                    break
+                self._screen(item)
+                if not item.status:
+                    self.dispatcher.add(self.source, item)
+                    break
+                self._finish(item)
+                queues += self._awaited.pop(item, ())
 
     def _screen(self, item: Item) -> None:
-        if item.repeat:
-            item.repeat, item.late = False, True
+        if item.repeats:
+            item.repeats, item.late = None, True
             self._dedup.look_up([item])
+        if self.parking:
+            self.parking.screen(item)
         if item.status:
             return
         plan = self.delivery.plan
         if item.restoring:
             if not plan.steps.restore or item.topic == plan.topics.parked:
                 item.status = "duplicate" if item.redundant else "replayed"
-            return
-        if self.parking:
-            self.parking.screen(item)
-        if item.error and not item.status:
+        elif item.error:
             item.status = "dead"
-        elif item.home and not item.status:
+        elif item.home:
             # Repeats whose identity has its keys in another order were sent to another partition.
             home = partition_for(item.home, plan.settings.kafka.partitions)
             item.status = None if home == self.table.partition else "moved"
 
     def _settle(self, items: Sequence[Item]) -> None:
+        queues = list({item.queue: None for item in items})
         for item in items:
             if item.status:
                 self._finish(item)
+                if self._awaited:
+                    queues += self._awaited.pop(item, ())
             elif item.strikes:
                 item.turn = next(self._turns)  # so that others are tried during an outage
-        for queue in {item.queue: None for item in items}:
-            self._advance(queue)
-        if not self._queues or self.dispatcher.scope.revoked:
+        self._advance(queues)
+        if not self._queues or self.dispatcher.scope.revoked or self.delivery.breaker.paused:
             self.commit_soon()
 
     def _finish(self, item: Item) -> None:
         self._dedup.finish(item)
         if self.parking:
             self.parking.finish(item)
-        if not self._finished:
+        if not (self._finished or self._commits_ended):
             self.delivery.breaker.begin_work()
             self.commit_soon()
         self._finished.append(item)
@@ -177,6 +187,7 @@ class PartitionDelivery:
                 self.changed.set()
                 self.changed = asyncio.Event()
         finally:
+            self._commits_ended = True  # a call that ends after this leaves no work to wait for
             if self._finished:
                 self.delivery.breaker.end_work()
 
@@ -191,6 +202,8 @@ class PartitionDelivery:
 
     async def _commit(self, items: list[Item]) -> None:
         parking, rest = self.parking, items
+        if parking:
+            await keep_oversized(self.delivery, items)
         if parking and (entries := parking.entries_for(items)):
             # What ended well is recorded first. Read again after a crash without its marker, it
             # would be taken for a latecomer and wait behind the entries of its own followers.
@@ -224,7 +237,7 @@ class PartitionDelivery:
         self, items: list[Item], parking: Parking, releaser: Releaser
     ) -> None:
         stale, releaser.stale = releaser.stale, {}
-        updates = parking.updates_for(items) + list(map(deletion, stale))
+        updates = [*stale.values(), *parking.updates_for(items)]
         changed = parking.keys_changed_by(items, updates)
         await self._write_entries(updates)
         parking.committed(items)

@@ -10,7 +10,7 @@ from streamapp.errors import PermanentError, unforeseen
 from streamapp.records import DeadLetter
 from streamapp.redaction import redact
 
-_PREVIEW = 1000
+PREVIEW = 1000
 _FRAMES = 20
 _LINE = 300
 
@@ -68,5 +68,5 @@ async def dead_letter(item: Item, partition: int, producer: Producer) -> DeadLet
         entry.body_base64 = base64.b64encode(message.body).decode()
     if len(message.body) > records.MAX_BODY or len(records.encode(entry)) > records.MAX_RECORD:
         entry.overflow = entry.overflow or await producer.keep(message.body)
-        entry.body, entry.body_base64 = entry.body[:_PREVIEW], None
+        entry.body, entry.body_base64 = entry.body[:PREVIEW], None
     return entry

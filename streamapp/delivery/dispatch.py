@@ -74,9 +74,10 @@ class Dispatcher:
 
     def make_room(self, source: Source) -> None:
         """Park the backlog of lanes that have more than they can run soon."""
+        released = self.delivery.plan.topics.parked  # these would come straight back
         for lane, backlog in list(source.backlogs.items()):
             if lane and len(backlog) > _KEPT_WHEN_CROWDED:
-                self._park(source, backlog.shed(_KEPT_WHEN_CROWDED))
+                self._park(source, backlog.shed(_KEPT_WHEN_CROWDED, spared=released))
 
     def _largest_call(self, lane: str) -> int:
         """Under a rate limit a call is at most one second's worth."""
@@ -159,7 +160,7 @@ class Dispatcher:
 
         def fits(item: Item) -> bool:
             same_step = item.restoring == first.restoring
-            return same_step and not (item.repeat or item.error or _runs_alone(item))
+            return same_step and not (item.repeats or item.error or _runs_alone(item))
 
         batched = (self._batches or first.restoring) and not (probe or _runs_alone(first))
         items = backlog.take(
