@@ -11,6 +11,7 @@ from contextlib import suppress
 from datetime import UTC
 from email.utils import parsedate_to_datetime
 from functools import cached_property
+from http.cookiejar import CookieJar, DefaultCookiePolicy
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,8 @@ MAX_RETRY_AFTER = 3600.0
 MAX_PAUSE = 300.0
 """A Retry-After that holds the whole pipeline is trusted for less long than one for a message."""
 
+_MOST_IDLE = 100
+"""Connections kept for reuse by an `Http` that calls any host."""
 _EXCERPT = 200
 _DOWN = {401, 407, 502, 503, 504}
 # 409 is also the answer while an earlier call with the same Idempotency-Key is still running.
@@ -40,11 +43,14 @@ class Http(Dependency):
 
     The error's ``__cause__`` is httpx's own. `httpx.ConnectError` and `httpx.ConnectTimeout` mean
     that nothing was sent, and `httpx.HTTPStatusError` has the response.
+
+    Without ``base_url`` it takes whole URLs, such as each customer's own. It then remembers nothing
+    of any host and its check always passes, so that a failure concerns only the message's lane.
     """
 
     def __init__(
         self,
-        base_url: str,
+        base_url: str | None = None,
         *,
         check: str | None = None,
         name: str | None = None,
@@ -55,15 +61,16 @@ class Http(Dependency):
         cert_file: str | Path | None = None,
         key_file: str | Path | None = None,
     ) -> None:
-        self._url = _service_url(base_url)
-        self.name = name or self._url.netloc.decode()
+        self._any_host = base_url is None
+        self._url = httpx.URL() if base_url is None else _service_url(base_url)
+        self.name = name or self._url.netloc.decode() or "http"
         self._check_path = check
         self._headers = {key: value.strip() for key, value in (headers or {}).items()}
         self._auth = auth
         self._timeout = timeout
         files = {"ca_file": ca_file, "cert_file": cert_file, "key_file": key_file}
         self._files = {key: file for key, file in files.items() if file}
-        if self._files and self._url.scheme != "https":
+        if self._files and self._url.scheme == "http":
             raise SetupError(f"{self.name}: {min(self._files)} is set, so the URL must be https://")
         self._clients: dict[asyncio.AbstractEventLoop, httpx.AsyncClient] = {}
         self._paused_until, self._pause_reason = 0.0, ""
@@ -78,6 +85,15 @@ class Http(Dependency):
                 login[1] or login[0],
                 base64.b64encode(":".join(login).encode()).decode(),
             ]
+        if self._any_host and (auth or self._secrets):
+            raise SetupError(
+                f"{self.name}: without a base URL, these credentials would go to every host: "
+                "give each call its own, in headers="
+            )
+        if self._any_host and check:
+            raise SetupError(
+                f"{self.name}: without a base URL there is no host to check: remove check="
+            )
         for secret in self._secrets:
             remember(secret)
 
@@ -98,7 +114,8 @@ class Http(Dependency):
         cause = httpx.HTTPStatusError(reason, request=response.request, response=response)
         if status in _DOWN:
             self._pause(response, reason)
-            raise DependencyDown(self.name, reason, retry_after=_retry_after(response)) from cause
+            server = self._server(response.request)
+            raise DependencyDown(server, reason, retry_after=_retry_after(response)) from cause
         if status in _TRANSIENT or status >= 500:
             raise TransientError(reason, retry_after=_retry_after(response)) from cause
         # These may concern this message, or all: a revoked key, a lost route, a login page.
@@ -146,6 +163,8 @@ class Http(Dependency):
         return self._last_down < moment
 
     async def _check(self) -> None:
+        if self._any_host:
+            return
         if (left := self._paused_until - time.monotonic()) > 0:
             raise DependencyDown(
                 self.name, f"{self._pause_reason} (Retry-After: {left:.0f} s left)"
@@ -164,19 +183,23 @@ class Http(Dependency):
 
     @cached_property
     def _tls(self) -> ssl.SSLContext | None:
-        return Tls.model_validate({"enabled": self._url.scheme == "https", **self._files}).context()
+        return Tls.model_validate({"enabled": self._url.scheme != "http", **self._files}).context()
 
     def _client(self) -> httpx.AsyncClient:
         # An Http at a module's top level can outlive a loop, and its connections cannot.
         if (loop := asyncio.get_running_loop()) not in self._clients:
+            idle = _MOST_IDLE if self._any_host else None
+            no_cookies = CookieJar(DefaultCookiePolicy(allowed_domains=[]))
             client = httpx.AsyncClient(
                 base_url=self._url,
                 headers=self._headers,
                 auth=self._auth,
+                cookies=no_cookies if self._any_host else None,
                 timeout=self._timeout,
                 verify=self._tls or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
-                # The pipeline's concurrency is the limit.
-                limits=httpx.Limits(max_connections=None, max_keepalive_connections=None),
+                # The pipeline's concurrency is the limit. A lower one would let a host that hangs
+                # keep the others waiting for a connection.
+                limits=httpx.Limits(max_connections=None, max_keepalive_connections=idle),
                 trust_env=False,
             )
             self._clients = {loop: client}
@@ -188,25 +211,41 @@ class Http(Dependency):
             request = client.build_request(method, path, **options)
         except (httpx.InvalidURL, ValueError) as error:
             raise PermanentError(f"cannot make a {method} request: {explain(error)}") from error
-        call = _call(request)
-        if (request.url.scheme, request.url.netloc) != (self._url.scheme, self._url.netloc):
-            # A link in a message or a reply must not take our credentials elsewhere.
-            reason = f"{call}: the URL is not on {self.name}"
-            raise PermanentError(reason) from httpx.InvalidURL(reason)
+        call, server = self._call(request), self._server(request)
+        if fault := self._fault_of(request.url):
+            raise PermanentError(f"{call}: {fault}") from httpx.InvalidURL(f"{call}: {fault}")
         try:
             return await self._read(await client.send(request, stream=True))
         except _NOT_CONNECTED as error:
-            raise DependencyDown(self.name, f"{call}: {_cannot_connect(error)}") from error
+            raise DependencyDown(server, f"{call}: {_cannot_connect(error)}") from error
         except httpx.LocalProtocolError as error:
             # Its text quotes the header, which may be a secret.
             raise PermanentError(f"{call}: a header is not valid in HTTP") from error
         except httpx.TimeoutException as error:
-            raise TransientError(f"{call}: {self.name} did not answer in time") from error
+            raise TransientError(f"{call}: {server} did not answer in time") from error
         except (httpx.RequestError, ssl.SSLError) as error:
             # Under TLS 1.3 a server refuses a client certificate only after the handshake.
             hint = "it may want a client certificate" * bool(self._tls)
             reason = why_not_connected(error, if_closed=hint)
             raise TransientError(f"{call}: no whole answer: {reason}") from error
+
+    def _fault_of(self, url: httpx.URL) -> str:
+        if self._any_host:
+            return (
+                "" if _is_callable(url) else "expected a whole URL, such as https://a.example/hook"
+            )
+        # A link in a message or a reply must not take our credentials elsewhere.
+        elsewhere = (url.scheme, url.netloc) != (self._url.scheme, self._url.netloc)
+        return f"the URL is not on {self.name}" if elsewhere else ""
+
+    def _server(self, request: httpx.Request) -> str:
+        return request.url.netloc.decode()[:_EXCERPT] if self._any_host else self.name
+
+    def _call(self, request: httpx.Request) -> str:
+        """Without the query, where keys and personal data travel. A webhook's path is a key too."""
+        path = request.url.raw_path.partition(b"?")[0].decode()
+        target = self._server(request) if self._any_host else redact(path)[:_EXCERPT]
+        return f"{request.method} {target}".rstrip()
 
     async def _read(self, response: httpx.Response) -> httpx.Response:
         """The same response with its body read, within a size and a deadline."""
@@ -222,7 +261,7 @@ class Http(Dependency):
         finally:
             await response.aclose()
         if len(body) > MAX_REPLY and response.is_success:
-            reason = f"{_call(request)}: the reply is larger than {MAX_REPLY >> 20} MiB"
+            reason = f"{self._call(request)}: the reply is larger than {MAX_REPLY >> 20} MiB"
             raise PermanentError(reason) from httpx.ReadError(reason, request=request)
         response.headers.pop("Content-Encoding", None)
         whole = httpx.Response(
@@ -263,7 +302,7 @@ class Http(Dependency):
             detail = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "***", detail)
         detail = " ".join("".join(c if c.isprintable() else " " for c in redact(detail)).split())
         excerpt = detail if len(detail) <= _EXCERPT else f"{detail[:_EXCERPT]}..."
-        answer = f"{_call(request)} answered {status} {httpx.codes.get_reason_phrase(status)}"
+        answer = f"{self._call(request)} answered {status} {httpx.codes.get_reason_phrase(status)}"
         return f"{answer.rstrip()}: {excerpt}" if excerpt else answer.rstrip()
 
 
@@ -272,7 +311,7 @@ def _service_url(text: str) -> httpx.URL:
         url = httpx.URL(text.strip())
     except httpx.InvalidURL:
         url = httpx.URL()
-    if url.scheme not in ("http", "https") or not url.host or url.query or (url.port or 0) > 65535:
+    if not _is_callable(url) or url.query:
         raise SetupError(
             f"{redact(text)!r} is not a service's URL: expected one such as "
             "https://billing.example/api, without a query"
@@ -288,10 +327,8 @@ def _secret_values(headers: Mapping[str, str]) -> list[str]:
     ]
 
 
-def _call(request: httpx.Request) -> str:
-    """Without the query, where keys and personal data travel."""
-    path = request.url.raw_path.partition(b"?")[0].decode()
-    return f"{request.method} {redact(path)[:_EXCERPT]}"
+def _is_callable(url: httpx.URL) -> bool:
+    return url.scheme in ("http", "https") and bool(url.host) and 0 <= (url.port or 0) <= 65535
 
 
 def _cannot_connect(error: BaseException) -> str:

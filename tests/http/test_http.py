@@ -315,3 +315,35 @@ async def test_an_ingress_that_answers_404_to_everything_holds_a_worker(site, se
     await site.produce(topic, [b"unknown"])
     [letter] = await eventually(lambda: site.dead_letters("forwarding"))
     assert letter["kind"] == "permanent"
+
+
+async def test_without_a_base_url_each_host_stands_alone(service):
+    other, anywhere, seen, release = await service.listen(), Http(), [], asyncio.Event()
+    service.clients.append(anywhere)
+
+    async def answer(request):
+        seen.append((request.headers.get("Cookie"), request.headers.get("Authorization")))
+        if request.path == "/hang":
+            await release.wait()
+        busy = {"status": 503, "headers": {"Retry-After": "120", "Set-Cookie": "session=1"}}
+        return web.Response(**busy if request.path == "/busy-secret" else {})
+
+    service.answer = answer
+    with pytest.raises(DependencyDown) as down:
+        await anywhere.post(f"{service.url}/busy-secret", headers={"Authorization": "Bearer a"})
+    assert (down.value.dependency, down.value.retry_after) == (service.url[7:], 120)
+    assert "secret" not in str(down.value)
+    hanging = [asyncio.create_task(anywhere.get(f"{service.url}/hang")) for _ in range(120)]
+    await eventually(lambda: len(seen) == 121)
+    await anywhere.check()
+    assert (await anywhere.post(f"{other}/hook")).status_code == 200
+    assert set(seen[1:]) == {(None, None)}
+    release.set()
+    await asyncio.gather(*hanging)
+
+    for url in ("/hook", "", "ftp://127.0.0.1/", "http://127.0.0.1:99999/", "http://"):
+        with pytest.raises(PermanentError, match="whole URL"):
+            await anywhere.get(url)
+    for shared in ({"auth": ("a", "b")}, {"headers": {"X-Api-Key": "k"}}, {"check": "/health"}):
+        with pytest.raises(SetupError, match="without a base URL"):
+            Http(**shared)
