@@ -413,6 +413,8 @@ class Action(msgspec.Struct, tag="action", kw_only=True, omit_defaults=True):
     force: bool = False
     body: Overflow | None = None
     """The edited body of a redrive."""
+    unblocks: bool = False
+    """A discard that its blocked key has to hear of."""
 
 
 class Sent(msgspec.Struct, tag="sent", kw_only=True):
@@ -420,6 +422,8 @@ class Sent(msgspec.Struct, tag="sent", kw_only=True):
 
     v: int = VERSION
     ids: list[str]
+    discards: list[str] = []
+    """Entries whose keys have been told of a discard. Apart, so that none passes for a redrive."""
 
 
 def dead_letter_id(pipeline: str, origin: str, redrive: int) -> str:

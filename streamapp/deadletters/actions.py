@@ -2,9 +2,10 @@
 
 1. Append the action to the dead-letter topic, naming the state in which it saw the entry.
 2. Read the topic up to there. Of two actions that saw the same state, only the first counts.
-3. If it is a redrive that counted, send the message, and append that it was sent.
+3. If it counted, send a redrive's message, tell a blocked key of its redrive or discard, and
+   append that it was sent.
 
-Anyone may repeat step 3, because the engine takes a redrive only once.
+Anyone may repeat step 3, because the engine takes each only once.
 """
 
 import asyncio
@@ -12,7 +13,7 @@ import base64
 import secrets
 import time
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Literal, NamedTuple, TypeAlias
@@ -27,7 +28,17 @@ from streamapp.deadletters.parsing import decode, decode_letter
 from streamapp.deadletters.search import CHUNK, Search, Selected, Selection, by_size
 from streamapp.deadletters.state import MOVES
 from streamapp.errors import DependencyDown, StreamappError
-from streamapp.records import MAX_BODY, VERSION, Action, DeadLetter, Outgoing, Sent, as_text, encode
+from streamapp.records import (
+    MAX_BODY,
+    VERSION,
+    Action,
+    DeadLetter,
+    Outgoing,
+    Sent,
+    Topics,
+    as_text,
+    encode,
+)
 from streamapp.settings.plans import Plan
 
 OnProgress: TypeAlias = Callable[[ActionReport], None]
@@ -115,8 +126,9 @@ class ActionRunner:
         rate: float | None = None,
         *,
         resend: bool = False,
+        only_unsent: bool = False,
     ) -> ActionReport:
-        """With ``resend``, redrives that are known to have been sent are sent once more."""
+        """``resend`` repeats what is known to have been sent. ``only_unsent`` decides nothing."""
         report, tell = self._report, progress or (lambda _: None)
         report.matched = sum(map(len, chosen.values()))
         if not report.matched:
@@ -131,20 +143,27 @@ class ActionRunner:
                     # Measured from each chunk's start, so that a stall is not made up in a burst.
                     await asyncio.sleep(due - time.monotonic())
                     due = time.monotonic() + (len(positions) / rate if rate else 0)
-                    await self._apply(ledger, positions, resend)
+                    await self._apply(ledger, positions, resend, only_unsent)
                     tell(report)
                 await ledger.index.catch_up(consumer)
         return report
 
-    async def _apply(self, ledger: _Ledger, positions: Sequence[int], resend: bool) -> None:
+    async def _apply(
+        self, ledger: _Ledger, positions: Sequence[int], resend: bool, only_unsent: bool
+    ) -> None:
         rows = await self._search.rows(ledger.topic, positions)
         self._report.skip(OVERTAKEN, len(positions) - len(rows))
-        rows = [row for row in rows if self._applies(row, resend)]
+        rows = [
+            row for row in rows if (row.unsent or not only_unsent) and self._applies(row, resend)
+        ]
         if self._report.dry_run:
             self._count(rows)
         elif self._action.action == "redrive":
             for run in by_size(rows):
                 await self._redrive(ledger, run)
+        elif self._action.action == "discard":
+            for run in by_size(rows):
+                await self._discard(ledger, run)
         else:
             won = await self._claim(ledger, rows)
             self._report.done += len(won)
@@ -152,9 +171,10 @@ class ActionRunner:
     def _applies(self, row: Selected, resend: bool) -> bool:
         entry, redrive = row.entry, self._action.action == "redrive"
         edited = self._action.body is not None
-        if redrive and entry.status == "redriving" and (row.unsent or resend) and not edited:
+        before, after = MOVES[self._action.action]
+        if entry.status == after and (row.unsent or resend) and not edited:
             return True
-        if entry.status != MOVES[self._action.action][0]:
+        if entry.status != before:
             met = entry.status in _AS_GOOD[self._action.action] and not edited
             self._report.skip(_NOT_NOW[entry.status], refused=not met)
         elif redrive and entry.too_large and not edited:
@@ -164,17 +184,25 @@ class ActionRunner:
         return False
 
     def _count(self, rows: Sequence[Selected]) -> None:
-        resent = sum(row.entry.status == "redriving" for row in rows)
+        resent = sum(row.entry.status == MOVES[self._action.action][1] for row in rows)
         self._report.resent += resent
         self._report.done += len(rows) - resent
 
-    async def _claim(self, ledger: _Ledger, rows: Sequence[Selected]) -> set[int]:
+    async def _claim(
+        self, ledger: _Ledger, rows: Sequence[Selected], blocking: Container[int] = ()
+    ) -> set[int]:
         if not rows:
             return set()
         now = datetime.now(UTC)
         actions = [
-            replace(self._action, id=selected.entry.id, expects=selected.actions, at=now)
-            for selected in rows
+            replace(
+                self._action,
+                id=row.entry.id,
+                expects=row.actions,
+                at=now,
+                unblocks=row.position in blocking,
+            )
+            for row in rows
         ]
         await self._append(ledger, [(action.id.encode(), encode(action), []) for action in actions])
         await ledger.index.catch_up(ledger.consumer)
@@ -183,6 +211,18 @@ class ActionRunner:
         won = await self._search.won(ledger.topic, rows, self._action.request)
         self._report.skip(OVERTAKEN, len(rows) - len(won), refused=self._action.body is not None)
         return won
+
+    async def _discard(self, ledger: _Ledger, rows: Sequence[Selected]) -> None:
+        records = await self._search.records(ledger.topic, rows)
+        letters = {position: decode_letter(own[0]) for position, own in records.items()}
+        blocking = {position: letter for position, letter in letters.items() if letter.blocks}
+        won = await self._claim(ledger, [row for row in rows if not row.unsent], blocking)
+        rows = [row for row in rows if row.position in won or row.unsent]
+        if freed := [blocking[row.position] for row in rows if row.position in blocking]:
+            await self._unblock(ledger, [(letter, None) for letter in freed])
+            sent = Sent(ids=[], discards=[letter.id for letter in freed])
+            await self._append(ledger, [(None, encode(sent), [])])
+        self._count(rows)
 
     async def _redrive(self, ledger: _Ledger, rows: Sequence[Selected]) -> None:
         plan = self._plan_of(ledger.index.pipeline)
@@ -196,7 +236,7 @@ class ActionRunner:
             if redrive.row.position in won or redrive.row.entry.status != "open"
         ]
         if redrives:
-            await self._send(plan, redrives)
+            await self._send(ledger, plan, redrives)
             await self._append(
                 ledger, [(None, encode(Sent(ids=[redrive.letter.id for redrive in redrives])), [])]
             )
@@ -226,11 +266,13 @@ class ActionRunner:
                 redrives.append(_Redrive(row, letter, action, body))
         return redrives
 
-    async def _send(self, plan: Plan, redrives: Sequence[_Redrive]) -> None:
+    async def _send(self, ledger: _Ledger, plan: Plan, redrives: Sequence[_Redrive]) -> None:
         """An unchanged body goes back to its partition, where its markers are."""
         in_place: defaultdict[int, list[Outgoing]] = defaultdict(list)
         by_key: list[Arrival] = []
+        blocking: list[tuple[DeadLetter, Outgoing | None]] = []
         partitions = range(plan.settings.kafka.partitions)
+        producer = InputProducer(plan, self._kafka)
         for _, letter, action, body in redrives:
             envelope = letter.redriven(force=action.force)
             key = None if letter.key_base64 is None else base64.b64decode(letter.key_base64)
@@ -238,11 +280,27 @@ class ActionRunner:
             astray = letter.kind == "poison" and key == letter.origin.encode()
             if action.body or astray or letter.partition not in partitions:
                 by_key.append((envelope, body))
+                key = producer.key_of(envelope, body) if letter.blocks else key
             else:
                 in_place[letter.partition].append((key, body, envelope.as_headers()))
+            if letter.blocks:
+                blocking.append((letter, (key, body, envelope.as_headers())))
         for partition, outgoing in in_place.items():
             await self._kafka.write(plan.topics.input, partition, outgoing)
-        await InputProducer(plan, self._kafka).write_once(by_key)
+        await producer.write_once(by_key)
+        await self._unblock(ledger, blocking)
+
+    async def _unblock(
+        self, ledger: _Ledger, news: Sequence[tuple[DeadLetter, Outgoing | None]]
+    ) -> None:
+        """By the quickest retry topic, since the input may be waiting for this very key."""
+        settings, by_partition = self._kafka.settings, defaultdict[int, list[Outgoing]](list)
+        topic = Topics(settings.prefix, ledger.index.pipeline).retries[-1]
+        for letter, redrive in news:
+            if letter.partition in range(settings.partitions):
+                by_partition[letter.partition].append(letter.unblocking(redrive))
+        for partition, outgoing in by_partition.items():
+            await self._kafka.write(topic, partition, outgoing)
 
     async def _append(self, ledger: _Ledger, outgoing: Sequence[Outgoing]) -> None:
         await self._kafka.write(ledger.index.partition.topic, 0, outgoing)

@@ -63,7 +63,8 @@ WITH pruned AS (
     SET status = '{PRUNED}' || status, message_id = '', error = '', search = ''
     WHERE topic = $1 AND position = ANY(ARRAY(
         SELECT position FROM streamapp.dlq_entries
-        WHERE topic = $1 AND status = ANY($2) AND at < $3 AND changed_at < $3 LIMIT $4))
+        WHERE topic = $1 AND status = ANY($2) AND at < $3 AND changed_at < $3 AND NOT unsent
+        LIMIT $4))
     RETURNING position
 ), emptied AS (
     DELETE FROM streamapp.dlq_records

@@ -24,7 +24,7 @@ _TURN = 1.0
 """How long one pipeline's backlog may keep the others waiting."""
 _CHORES_EVERY = 10.0
 _ABANDONED_AFTER = timedelta(seconds=15)
-"""A command that is alive sends its redrives within moments of deciding them."""
+"""A command that is alive sends its redrives and discards within moments of deciding them."""
 _LONGEST_RETENTION = 1000 * 365 * 86400.0
 
 
@@ -50,7 +50,7 @@ class _TurnIsOver(Exception):
 
 
 class _Loop:
-    """Follows dead-letter topics into the index, and finishes interrupted redrives.
+    """Follows dead-letter topics into the index, and finishes interrupted actions.
 
     While nothing happens, a poll is one question to Kafka and one to PostgreSQL for all of them.
     """
@@ -129,9 +129,10 @@ class _Loop:
         if chores:
             now = datetime.now(UTC)
             await index.prune(now - self._retention)
-            report = await self.letters.finish_redrives(name, now - _ABANDONED_AFTER)
-            if report.resent:
-                log.info("Finished %d interrupted redrives of %s", report.resent, name)
+            for verb in ("redrive", "discard"):
+                report = await self.letters.finish(verb, name, now - _ABANDONED_AFTER)
+                if report.resent:
+                    log.info("Finished %d interrupted %ss of %s", report.resent, verb, name)
         if name in self._chores_due:  # it may have been withdrawn meanwhile
             if chores:
                 self._chores_due[name] = time.monotonic() + _CHORES_EVERY

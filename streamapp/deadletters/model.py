@@ -113,7 +113,7 @@ class ActionReport(Struct):
     matched: int = 0
     done: int = 0
     resent: int = 0
-    """Redrives decided earlier that were only sent now."""
+    """Redrives or discards decided earlier that were only sent now."""
     skipped: dict[str, int] = {}
     """By reason, such as "already discarded"."""
     refused: int = 0

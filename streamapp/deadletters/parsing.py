@@ -47,7 +47,7 @@ def _verify(fact: Fact) -> None:
     if fact.v != records.VERSION:
         raise ValueError(f"its version is {fact.v}, and this release reads {records.VERSION}")
     if isinstance(fact, Sent):
-        names, times = fact.ids, []
+        names, times = [*fact.ids, *fact.discards], []
     elif isinstance(fact, DeadLetter):
         names = [fact.id, fact.repairs or fact.id]
         times = [fact.received_at, *(failure.at for failure in fact.attempts)]

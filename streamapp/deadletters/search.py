@@ -127,16 +127,16 @@ class Search:
             trend.append(Point(start + number * step, max(count, 0)))
         return trend
 
-    async def select(self, topic: int, filter: Filter, *, unsent: bool = False) -> "Selection":
-        """What matches now, in the topic's order. ``unsent`` adds unfinished redrives."""
+    async def select(self, topic: int, filter: Filter, *, unsent: str = "") -> "Selection":
+        """What matches now, in the topic's order, and unsent entries of the status ``unsent``."""
         statuses = _statuses(filter)
-        where = _Where(filter, [topic], [*statuses, "redriving"] if unsent else statuses)
+        where = _Where(filter, [topic], [*statuses, unsent] if unsent else statuses)
         if unsent:
             where.add("(unsent OR status = ANY({}))", statuses)
         return await self._select(where)
 
-    async def unfinished(self, topic: int, before: datetime) -> "Selection":
-        where = _Where(Filter(), [topic], ["redriving"])
+    async def unfinished(self, topic: int, status: str, before: datetime) -> "Selection":
+        where = _Where(Filter(), [topic], [status])
         where.add("unsent AND changed_at < {}", before)
         return await self._select(where)
 

@@ -5,7 +5,7 @@ import base64
 import hashlib
 from collections.abc import AsyncIterator, Callable, Iterable
 from datetime import datetime, timedelta
-from typing import Self
+from typing import Literal, Self
 
 import msgspec
 from msgspec.structs import replace
@@ -29,6 +29,7 @@ from streamapp.deadletters.model import (
 from streamapp.deadletters.parsing import decode
 from streamapp.deadletters.preview import preview
 from streamapp.deadletters.search import CHUNK, Search, by_size
+from streamapp.deadletters.state import MOVES
 from streamapp.errors import DependencyDown, SetupError, StreamappError
 from streamapp.records import MAX_BODY, Action, Overflow, Topics, encode
 from streamapp.settings.model import Settings
@@ -219,16 +220,21 @@ class DeadLetters:
             filter = replace(filter, status="discarded")
         return await self._act(filter, new_action("restore", by, reason), dry_run, progress)
 
-    async def finish_redrives(self, pipeline: str, before: datetime) -> ActionReport:
-        """Send the redrives that were decided before this time and never confirmed as sent."""
-        search = await self._search(pipeline)
-        chosen = {topic: await search.unfinished(topic, before) for topic in search.pipelines}
+    async def finish(
+        self, verb: Literal["redrive", "discard"], pipeline: str, before: datetime
+    ) -> ActionReport:
+        """Send what was decided before this time and never confirmed as sent."""
+        if verb == "discard" and self._plan(pipeline).ordering != "strict":
+            return ActionReport()  # no key waits for one, and the discards may be millions
+        search, status = await self._search(pipeline), MOVES[verb][1]
+        chosen = {
+            topic: await search.unfinished(topic, status, before) for topic in search.pipelines
+        }
         if any(chosen.values()):
             # In an index that is behind, redrives that ended long ago look unfinished.
             await self.refresh(pipeline)
-        return await self._repair(
-            search, new_action("redrive", "streamapp", ""), ActionReport()
-        ).run(chosen)
+        action = new_action(verb, "streamapp", "")
+        return await self._repair(search, action, ActionReport()).run(chosen, only_unsent=True)
 
     async def _act(
         self,
@@ -242,12 +248,12 @@ class DeadLetters:
         await self.refresh(filter.pipeline)
         search = await self._search(filter.pipeline)
         await self._require(search, filter)
-        redrive = action.action == "redrive"
+        before, after = MOVES[action.action]
+        unsent = after if filter.status == before == "open" else ""
         chosen = {
-            topic: await search.select(topic, filter, unsent=redrive and filter.status == "open")
-            for topic in search.pipelines
+            topic: await search.select(topic, filter, unsent=unsent) for topic in search.pipelines
         }
-        resend = redrive and filter.status == "redriving"
+        resend = filter.status == after == "redriving"
         repair = self._repair(search, action, ActionReport(dry_run=dry_run))
         return await repair.run(chosen, progress, rate, resend=resend)
 

@@ -27,7 +27,7 @@ class EntryState(Struct, gc=False):
     status: str
     actions: int
     unsent: bool
-    """Its redrive is decided, and not known to have reached the input topic."""
+    """Its redrive, or a discard that frees its key, is decided and not known to have been sent."""
     changed_at: datetime
 
 
@@ -38,7 +38,7 @@ class Reopened(Exception):
 def ids_in(batch: Iterable[Parsed]) -> Iterator[str]:
     for _, fact, _ in batch:
         if isinstance(fact, Sent):
-            yield from fact.ids
+            yield from (*fact.ids, *fact.discards)
             continue
         yield fact.id
         if isinstance(fact, DeadLetter) and fact.repairs:
@@ -88,6 +88,7 @@ class StateChanges:
             return False
         state.actions += 1
         self._move(action.id, after, action.at)
+        state.unsent |= action.unblocks and after == "discarded"
         return True
 
     def _end(self, id: str, status: Status, at: datetime) -> bool:
@@ -100,10 +101,11 @@ class StateChanges:
         return True
 
     def _sent(self, sent: Sent) -> None:
-        for id in sent.ids:
-            if (state := self.states.get(id)) and state.unsent:
-                state.unsent = False
-                self.changed.add(id)
+        for status, ids in (("redriving", sent.ids), ("discarded", sent.discards)):
+            for id in ids:
+                if (state := self.states.get(id)) and state.unsent and state.status == status:
+                    state.unsent = False
+                    self.changed.add(id)
 
     def _move(self, id: str, status: Status, at: datetime) -> None:
         state = self.states[id]

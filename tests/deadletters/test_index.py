@@ -134,7 +134,7 @@ async def test_an_index_that_is_behind_does_not_send_an_old_redrive_again(rig):
     await rig.append(action(entry, "redrive", at=ago(days=60)))
     await rig.letters.refresh()
     await rig.append(Sent(ids=[entry.id]), resolution(entry))
-    assert (await rig.letters.finish_redrives("jobs", NOW)).resent == 0
+    assert (await rig.letters.finish("redrive", "jobs", NOW)).resent == 0
     assert await rig.inputs() == []
 
 

@@ -13,7 +13,7 @@ import pytest
 
 from streamapp.deadletters import BadRequest, Filter
 from streamapp.deadletters.actions import TOO_LARGE
-from streamapp.records import MAX_BODY, read_envelope
+from streamapp.records import MAX_BODY, Sent, read_envelope
 from tests.deadletters.support import Rig, action, letter, one
 from tests.support.proxy import Proxy
 from tests.support.waiting import eventually, until_equal
@@ -222,3 +222,35 @@ async def test_the_worker_delivers_without_the_index_and_catches_it_up_afterward
             await rig.until_indexed(2)
             assert await worker.stop() == 0
             assert "Traceback" not in worker.log
+
+
+async def test_only_a_blocked_key_hears_of_a_discard_even_if_the_command_dies(rig):
+    rig.site.configure({"pipelines.jobs.ordering": "strict"})
+    rig.letters.use(rig.site.plan("jobs"))
+    plain = letter(0)
+    told, interrupted, repeated, old, redriven = (letter(n, blocks=True) for n in range(1, 6))
+    await rig.append(plain, told, interrupted, repeated, old, redriven)
+
+    async def heard():
+        envelopes = map(read_envelope, await rig.site.records(rig.topics.retries[-1]))
+        return sorted((envelope.repairs, envelope.unblocks) for envelope in envelopes)
+
+    await rig.letters.discard(Filter(ids=(plain.id, told.id)), by="ann", reason="tests")
+    await rig.append(
+        action(interrupted, "discard", unblocks=True),
+        action(repeated, "discard", unblocks=True),
+        action(old, "discard"),
+        # A discard's late confirmation must not pass for that of the redrive which followed it.
+        action(redriven, "discard", unblocks=True),
+        action(redriven, "restore", 1),
+        action(redriven, "redrive", 2),
+        Sent(ids=[], discards=[redriven.id]),
+    )
+    assert (await rig.letters.discard(one(repeated), by="bob", reason="again")).resent == 1
+    for verb in ("discard", "redrive"):
+        assert (await rig.letters.finish(verb, "jobs", datetime.now(UTC))).resent == 1
+        assert (await rig.letters.finish(verb, "jobs", datetime.now(UTC))).resent == 0
+    await rig.letters.reopen(one(told), by="ann")
+    discards = [(entry.id, "discard") for entry in (told, interrupted, repeated)]
+    assert await heard() == sorted([*discards, (redriven.id, "redrive")])
+    assert len(await rig.inputs()) == 1

@@ -178,7 +178,7 @@ def _print_report(verb: str, filter: Filter, report: ActionReport) -> None:
     click.echo(f"{did} {entries_word(report.done)}.")
     if report.resent:
         did = "Would send" if report.dry_run else "Sent"
-        click.echo(f"{did} {report.resent:,} whose redrive had been decided before.")
+        click.echo(f"{did} {report.resent:,} whose {verb} had been decided before.")
     for reason, count in report.skipped.items():
         click.echo(f"Skipped {count:,}: {printable(reason)}.")
     if report.done and not report.dry_run:
