@@ -69,16 +69,21 @@ class Intake:
             self.partition.commit_soon()
             await self._until_hungry(items)
 
-    async def hurry(self, records: Sequence[Record], verdict: PermanentError | None = None) -> None:
-        """Run copies of waiting records, or make them dead letters. Markers stop the originals."""
+    async def hurry(
+        self, records: Sequence[Record], verdict: PermanentError | None = None
+    ) -> list[Item]:
+        """Run copies of waiting records, or make them dead letters. Markers stop the originals.
+
+        It has no back-pressure: the caller waits for the items that it returns.
+        """
         async with self._scope.waiting():
-            await self._take(records, None, verdict)
+            return await self._take(records, None, verdict)
 
     async def _take(
         self, records: Sequence[Record], topic: str | None, verdict: PermanentError | None = None
     ) -> list[Item]:
         """Step 1, a slice at a time. ``topic`` is the one whose offset waits for these records."""
-        partition, items = self.partition, list[Item]()
+        partition, items, taken = self.partition, list[Item](), list[Item]()
         for group in self._delivery.journal.groups(records) if records else ():
             watch = self._delivery.journal.watch(group, scattered=topic is None)
             while group:
@@ -99,10 +104,11 @@ class Intake:
                 if topic:
                     partition.unfinished.read_to(topic, group[count - 1].offset + 1)
                 partition.accept(items)
+                taken += () if topic else items
                 group = group[count:]
             while watch.suspect and any(item in partition.unfinished for item in items):
                 await partition.changed.wait()
-        return items
+        return items if topic else taken
 
     async def _until_room(self, topic: str | None) -> int:
         """Released entries have a budget of their own, so that the input cannot starve them."""
