@@ -14,6 +14,7 @@ from streamapp.runtime.pipeline_runner import PipelineRunner
 from streamapp.runtime.reports import Reporter
 from streamapp.settings.model import Settings
 from streamapp.settings.plans import Plan, load_plans
+from streamapp.waiting.answering import Answerer
 from streamapp.web import console, probes
 
 log = logging.getLogger("streamapp")
@@ -35,7 +36,10 @@ def build(settings: Settings) -> Application:
         for plan in plans:
             tracing.instrument(plan.steps)
         flush_spans = tracing.close
-    app.lifecycle = Lifecycle(app, runners, journal, control, reporter, pages, flush_spans)
+    answerer = Answerer(app.kafka, runners, control)
+    app.lifecycle = Lifecycle(
+        app, runners, journal, control, reporter, answerer, pages, flush_spans
+    )
     return app
 
 

@@ -16,6 +16,7 @@ from streamapp.runtime.control import ControlFollower
 from streamapp.runtime.expiry import Expiry
 from streamapp.runtime.pipeline_runner import PipelineRunner
 from streamapp.runtime.reports import Reporter
+from streamapp.waiting.answering import Answerer
 from streamapp.web.console.context import Console
 
 _Job: TypeAlias = Callable[[], Coroutine[Any, Any, object]]
@@ -32,6 +33,7 @@ class Lifecycle:
     journal: CrashJournal
     control: ControlFollower
     reporter: Reporter
+    answerer: Answerer
     console: Console
     flush_spans: _Job | None
     _background: list[asyncio.Task[None]] = field(default_factory=list)
@@ -59,6 +61,7 @@ class Lifecycle:
         # 5. Report for the first time, so that a pause from now on waits for this worker too.
         self._spawn(self.reporter.run)
         await self.reporter.reported.wait()
+        self._spawn(self.answerer.tidy)
         # 6. Join the consumer group.
         topics = [runner.plan.topics for runner in self.runners]
         await app.batches.run(self, Bookmarks(app.kafka, topics, lambda: self.control.state))
@@ -89,6 +92,7 @@ class Lifecycle:
     def on_control(self, state: ControlState) -> None:
         for runner in self.runners:
             runner.on_control(state)
+        self.answerer.look()
 
     def on_expired(self, expiry: Expiry) -> None:
         for runner in self.runners:

@@ -14,7 +14,16 @@ from streamapp.message import Status
 disable_created_metrics()  # type: ignore[no-untyped-call]
 
 RETRY_REASONS = ("error", "timeout", "dependency")
-DEAD_LETTER_KINDS = ("poison", "permanent", "conflict", "oversized", "exhausted", "crash", "other")
+DEAD_LETTER_KINDS = (
+    "poison",
+    "permanent",
+    "conflict",
+    "oversized",
+    "exhausted",
+    "crash",
+    "given_up",
+    "other",
+)
 
 _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800)
 _per_pipeline: list[Counter | Gauge | Histogram] = []
@@ -89,7 +98,7 @@ HANDLER_SECONDS = _histogram("handler_seconds", "Duration of one call of the han
 END_TO_END_SECONDS = BatchHistogram("streamapp_end_to_end_seconds", "From first entry to done")
 HOLDS = _counter("holds_total", "Holds begun")
 HOLD_SECONDS = _gauge("hold_seconds", "Age of the present hold, or 0")
-PAUSED = _gauge("paused", "1 while an operator has paused the pipeline")
+PAUSED = _gauge("paused", "1 while an operator or the brake has paused the pipeline")
 
 # Topics and the table, for the partitions that this worker owns
 PARTITIONS = _gauge("partitions", "Input partitions owned")

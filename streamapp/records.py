@@ -307,6 +307,15 @@ class Parked(msgspec.Struct, omit_defaults=True, gc=False):
     done_key: bytes = b""
 
 
+def read_parked(record: Record) -> Parked | None:
+    """None for a deletion, and for junk."""
+    try:
+        entry = msgspec.json.decode(dict(record.headers)[PARKED_HEADER], type=Parked)
+    except (KeyError, ValueError, TypeError):
+        return None
+    return entry if entry.v == VERSION and record.value is not None else None
+
+
 # The dead-letter topic: entries, and what has happened to them since.
 
 
@@ -479,6 +488,62 @@ class Pause(msgspec.Struct, tag="pause", kw_only=True):
     at: datetime
     reason: str = ""
 
+    def in_words(self) -> str:
+        return f"paused by {self.by}: {self.reason}" if self.reason else f"paused by {self.by}"
+
+
+Verb: TypeAlias = Literal["list", "run", "give_up"]
+WaitsFor: TypeAlias = Literal[
+    "retry", "dead_letter", "turn", "held_lane", "paused_lane", "busy_lane"
+]
+
+
+class Question(msgspec.Struct, tag="question", kw_only=True):
+    """To the owners of a pipeline's partitions, about what waits. Key: ``question/ID``."""
+
+    v: int = VERSION
+    pipeline: str
+    verb: Verb
+    by: str
+    reason: str
+    key: bytes | None
+    lane: str
+    id: str
+    limit: int
+
+
+class Waiter(msgspec.Struct):
+    """A message with those that wait behind it or, without an id, a lane."""
+
+    waits_for: WaitsFor
+    since: datetime
+    depth: int = 1
+    key: str = ""
+    lane: str = ""
+    id: str = ""
+    cause: str = ""
+    next_try: datetime | None = None
+
+
+class Answer(msgspec.Struct, tag="answer", kw_only=True):
+    """One partition's, so far. Key: ``answer/ID/PARTITION``."""
+
+    v: int = VERSION
+    beat: int = 0
+    """Rises with each writing, as a sign of life."""
+    final: bool = False
+    problem: str = ""
+    """Why it stopped early."""
+    waiting: list[Waiter] = []
+    truncated: bool = False
+    retries: int = 0
+    """Those that have no parked entry."""
+    retries_complete: bool = True
+    blocked_keys: int = 0
+    parked: int = 0
+    outcomes: dict[str, int] = {}
+    probed_lanes: list[str] = []
+
 
 class ParkedReport(msgspec.Struct, kw_only=True):
     partitions: list[int]
@@ -491,6 +556,8 @@ class ParkedReport(msgspec.Struct, kw_only=True):
     held_lanes: int
     full: bool
     """An input partition waits, at ``max_parked``."""
+    held: list[str] = []
+    """The first few of the held lanes, so that one which several workers hold counts once."""
 
 
 class PipelineReport(msgspec.Struct, kw_only=True):

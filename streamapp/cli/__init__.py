@@ -21,11 +21,12 @@ COMMANDS = {
     "worker": ("streamapp.cli.worker", "Run a worker: faust -A streamapp.app worker."),
     "send": ("streamapp.cli.send", "Publish a file's messages to a pipeline's source."),
     **shipped.COMMANDS,
-    "status": ("streamapp.cli.status", "Show lag, waiting retries and dead letters."),
+    "status": ("streamapp.cli.status", "Show lag, what waits, and dead letters."),
+    "waiting": ("streamapp.cli.waiting", "List, try now or give up retries and parked messages."),
     "dlq": ("streamapp.cli.dlq", "Inspect, redrive and discard dead letters."),
     "trace": ("streamapp.cli.trace", "Tell what has become of one message."),
-    "pause": ("streamapp.cli.pause", "Stop a pipeline's handling on all workers."),
-    "resume": ("streamapp.cli.pause", "Let a paused pipeline go on."),
+    "pause": ("streamapp.cli.pause", "Stop a pipeline, or one lane, on all workers."),
+    "resume": ("streamapp.cli.pause", "Let a paused pipeline or lane go on."),
     "replay": ("streamapp.cli.replay", "Put back what a restored database lacks."),
 }
 

@@ -20,3 +20,16 @@ config_option = click.option(
     help="The settings file. Default: $STREAMAPP_CONFIG, or ./streamapp.toml.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def _as_lane(context: click.Context, option: click.Parameter, text: str | None) -> str:
+    if text is None:
+        return ""
+    if not text:
+        raise click.BadParameter("it is empty")
+    from streamapp.delivery.decode import lane_name
+
+    return lane_name(text)
+
+
+lane_option = click.option("--lane", metavar="LANE", callback=_as_lane, help="Only this lane.")

@@ -21,6 +21,7 @@ from streamapp.redaction import explain, printable
 from streamapp.replay import Bound, Replay, ReplayReport
 from streamapp.settings.bounds import in_words
 from streamapp.settings.plans import Plan, load_plan
+from tables.parked import ParkedTopic
 from tables.processed import ProcessedTable
 
 _AGAIN = "The replay is not complete. It is safe to run the same command again"
@@ -107,11 +108,12 @@ async def _run(job: Replay, plan: Plan, kafka: Kafka) -> None:
 
 @contextlib.asynccontextmanager
 async def _temporary_table(
-    plan: Plan, kafka: Kafka, partition: int
+    plan: Plan, kafka: Kafka, partition: int, parks: bool
 ) -> AsyncIterator[ProcessedTable]:
     with tempfile.TemporaryDirectory(prefix="streamapp-replay-") as directory:
-        table = ProcessedTable(plan, partition, kafka, Path(directory), lifetime=None)
-        with contextlib.closing(table.store):
+        where = plan, partition, kafka, Path(directory)
+        parked = ParkedTopic(*where, tombstones=None) if parks else None
+        with contextlib.closing(ProcessedTable(*where, lifetime=None, parked=parked)) as table:
             await table.catch_up()
             yield table
 
@@ -168,6 +170,7 @@ def _print_counts(report: ReplayReport, republish: bool) -> None:
         (report.duplicates, "duplicates"),
         (report.filtered, "filtered"),
         (report.dead_or_waiting, "dead letters or waiting for a retry"),
+        *[(report.parked, "parked, and left to the workers")] * bool(report.parked),
         (report.not_yet_handled, "not yet handled, and left to the workers"),
         (report.failed, "failed"),
     ]

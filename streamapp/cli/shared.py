@@ -3,6 +3,7 @@
 import getpass
 import logging
 import os
+import socket
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import TypeVar
 
@@ -15,6 +16,7 @@ from rich.text import Text
 
 from streamapp import logs
 from streamapp.connections.kafka import Kafka
+from streamapp.records import as_text
 from streamapp.redaction import printable, printable_json
 from streamapp.settings.load import load
 from streamapp.settings.model import LogSettings, Settings
@@ -34,6 +36,10 @@ def login() -> str:
         return os.environ.get("SUDO_USER") or getpass.getuser()
     except (KeyError, OSError):  # a container's user may have no name
         return f"uid {os.getuid()}"
+
+
+def actor() -> str:
+    return as_text(f"{login()}@{socket.gethostname()}")
 
 
 def run(settings: Settings, work: Callable[[Kafka], Awaitable[_T]]) -> _T:

@@ -21,6 +21,7 @@ _STATES = {
     "filtered": ("filtered", "green"),
     "queued": ("waiting for a worker", "yellow"),
     "waiting": ("waiting for a retry", "yellow"),
+    "parked": ("parked", "yellow"),
     "redriven": ("redriven", "yellow"),
     "dead": ("an open dead letter", "red"),
     "discarded": ("discarded", "red"),

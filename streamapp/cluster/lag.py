@@ -1,9 +1,11 @@
-"""Where each pipeline stands, read from Kafka. It needs no worker."""
+"""Where each pipeline stands, read from Kafka. Only the parked messages need workers."""
 
 import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from streamapp.cluster.parked import ParkedTotals, parked_totals
+from streamapp.cluster.workers import LiveWorkers
 from streamapp.connections.kafka import TIMEOUT, Kafka, TopicPartition
 from streamapp.connections.kafka.control import ControlTopic
 from streamapp.connections.kafka.ranges import watermarks
@@ -19,6 +21,11 @@ class PipelineLag:
     lag: int
     retries_waiting: int
     pause: Pause | None
+    parks: bool
+    """It has a topic for parked messages."""
+    parked: ParkedTotals | None
+    """None while some partition has no worker that can tell."""
+    paused_lanes: dict[str, Pause]
 
 
 async def read_lags(kafka: Kafka, pipelines: Sequence[str]) -> list[PipelineLag]:
@@ -27,9 +34,10 @@ async def read_lags(kafka: Kafka, pipelines: Sequence[str]) -> list[PipelineLag]
     layouts = [Topics(prefix, name) for name in pipelines]
     names = {name for topics in layouts for name in (topics.input, *topics.retries)}
     async with kafka.admin() as admin, asyncio.timeout(TIMEOUT):
+        described = await admin.describe_topics()
         partitions = [
             TopicPartition(topic["topic"], partition["partition"])
-            for topic in await admin.describe_topics()
+            for topic in described
             if topic["topic"] in names
             for partition in topic["partitions"]
         ]
@@ -38,7 +46,14 @@ async def read_lags(kafka: Kafka, pipelines: Sequence[str]) -> list[PipelineLag]
     async with kafka.consumer(group=True) as consumer, asyncio.timeout(TIMEOUT):
         held = await watermarks(consumer, partitions)
         committed = await consumer.committed_offsets(partitions, with_finished=True)
-    state = await ControlTopic(kafka).read()
+    state, workers = await ControlTopic(kafka).read(), LiveWorkers()
+    workers.update(state)
+    existing = {topic["topic"] for topic in described}
+
+    def parked(topics: Topics) -> ParkedTotals | None:
+        if topics.parked not in existing:
+            return ParkedTotals()
+        return parked_totals(workers.live(), topics.pipeline, kafka.settings.partitions)
 
     def unread(*topics: str) -> int:
         return sum(
@@ -58,6 +73,9 @@ async def read_lags(kafka: Kafka, pipelines: Sequence[str]) -> list[PipelineLag]
             lag=unread(topics.input),
             retries_waiting=unread(*topics.retries),
             pause=state.pause_of(topics.pipeline),
+            parks=topics.parked in existing,
+            parked=parked(topics),
+            paused_lanes=state.paused_lanes(topics.pipeline),
         )
         for topics in layouts
     ]

@@ -1,4 +1,4 @@
-"""Pauses and resumes a pipeline, and hears from the workers that it has stopped."""
+"""Pauses a pipeline or a lane, and hears from the workers that it has stopped."""
 
 import asyncio
 import contextlib
@@ -23,12 +23,14 @@ class Answers:
     """Silent for so long that they are taken for dead."""
 
 
-async def pause_workers(kafka: Kafka, pipeline: str, order: Pause, timeout: float) -> Answers:
+async def pause_workers(
+    kafka: Kafka, pipeline: str, order: Pause, timeout: float, lane: str = ""
+) -> Answers:
     """Record the pause, and wait until every live worker is at rest or the time is up."""
-    control, confirmations = ControlTopic(kafka), _Confirmations(pipeline, order)
+    control, confirmations = ControlTopic(kafka), _Confirmations(pipeline, lane, order)
     async with contextlib.aclosing(control.follow()) as changes:
         confirmations.update(await anext(changes))
-        await control.write(pause_key(pipeline), order)
+        await control.write(pause_key(pipeline, lane), order)
 
         async def listen() -> None:
             async for state in changes:
@@ -48,8 +50,9 @@ async def pause_workers(kafka: Kafka, pipeline: str, order: Pause, timeout: floa
 class _Confirmations:
     """Works out from the workers' reports which of them have obeyed a pause."""
 
-    def __init__(self, pipeline: str, order: Pause) -> None:
+    def __init__(self, pipeline: str, lane: str, order: Pause) -> None:
         self._pipeline = pipeline
+        self._lane = lane
         self._order = order
         self._workers = LiveWorkers()
         self._began = time.monotonic()
@@ -62,7 +65,7 @@ class _Confirmations:
         self._state = state
         self._workers.update(state)
         self._known.update((report.id, report) for report in self._live())
-        if self._outdated is None and state.read(pause_key(self._pipeline), Pause) == self._order:
+        if self._outdated is None and state.pause_of(self._pipeline, self._lane) == self._order:
             self._outdated = self._live()
 
     def is_over(self) -> bool:
@@ -77,10 +80,12 @@ class _Confirmations:
         answers, live = Answers(), self._live()
         for report in live:
             state = report.pipelines[self._pipeline]
-            if self._outdated is None or report in self._outdated or not state.paused:
+            paused = self._lane in state.paused_lanes if self._lane else state.paused
+            busy = state.paused_lanes.get(self._lane, state.busy)
+            if self._outdated is None or report in self._outdated or not paused:
                 answers.unanswered.append(report)
             else:
-                (answers.finishing if state.busy else answers.stopped).append(report)
+                (answers.finishing if busy else answers.stopped).append(report)
         # One that has shut down has withdrawn its report.
         silent = [
             report for report in self._known.values() if KEY_PREFIX + report.id in self._state

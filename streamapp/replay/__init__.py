@@ -15,7 +15,6 @@ from streamapp.connections.kafka.ranges import read
 from streamapp.delivery.decode import read_records
 from streamapp.delivery.dedup import deduplicate
 from streamapp.delivery.item import Item
-from streamapp.delivery.ports import Markers
 from streamapp.records import Record
 from streamapp.replay.ranges import Bound, resolve
 from streamapp.replay.report import OffsetRange, ReplayReport
@@ -23,11 +22,12 @@ from streamapp.replay.restore import RestoreRun
 from streamapp.replay.stragglers import Stragglers
 from streamapp.settings.bounds import START
 from streamapp.settings.plans import Plan
+from tables.processed import ProcessedTable
 
 __all__ = ["Bound", "Replay", "ReplayReport"]
 
-OpenTable: TypeAlias = Callable[[int], contextlib.AbstractAsyncContextManager[Markers]]
-"""Gives a partition's markers as they stand."""
+OpenTable: TypeAlias = Callable[[int, bool], contextlib.AbstractAsyncContextManager[ProcessedTable]]
+"""Gives a partition's markers as they stand and, if asked, its parked messages."""
 
 
 class Replay:
@@ -55,11 +55,13 @@ class Replay:
         self._bounds = start, end
         self._restoring = RestoreRun(plan, self.report, rate, republish)
         self._ranges: dict[int, range] = {}
+        self._parks = False
 
     async def prepare(self, kafka: Kafka) -> None:
         """Fix the range, and look at the dependencies."""
         layout = TopicLayout(self._plan, kafka)
         await layout.require()
+        self._parks = self._plan.topics.parked in layout.found
         retention = layout.found[self._plan.topics.input].seconds("retention.ms")
         async with kafka.consumer() as consumer:
             self._ranges, warnings = await resolve(consumer, self._plan, *self._bounds, retention)
@@ -82,7 +84,7 @@ class Replay:
     ) -> None:
         report, topics = self.report, self._plan.topics
         self.stage = f"reading the markers of partition {partition}"
-        async with open_table(partition) as table:
+        async with open_table(partition, self._parks) as table:
             if report.since and report.since > START:
                 self.stage = f"looking for earlier arrivals in partition {partition}"
                 with contextlib.closing(Stragglers(consumer, topics, partition)) as stragglers:
@@ -102,7 +104,7 @@ class Replay:
                 await self._settle(records, table)
                 report.records += len(records)
 
-    async def _settle(self, records: Sequence[Record], table: Markers) -> None:
+    async def _settle(self, records: Sequence[Record], table: ProcessedTable) -> None:
         items = read_records(self._plan.pipeline, records)
         deduplicate(items, table)
         due: dict[bytes, Item] = {}
@@ -111,6 +113,8 @@ class Replay:
                 item.status = "duplicate"
             elif item.home and not (item.restoring or item.status):
                 item.status = "moved"
+            elif table.parked and not item.restoring and (entry := table.parked.store.get(item.id)):
+                item.status = "parked" if entry.state in ("behind", "held") else item.status
             if due.get(item.done_key) is not item:
                 self._count(item)
         if self.report.dry_run:
@@ -130,6 +134,8 @@ class Replay:
             report.duplicates += 1
         elif item.status == "filtered":
             report.filtered += 1
+        elif item.status == "parked":
+            report.parked += 1
         elif item.status == "replayed":
             report.dead_or_waiting += 1
         else:

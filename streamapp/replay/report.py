@@ -41,6 +41,7 @@ class ReplayReport(msgspec.Struct, kw_only=True):
     duplicates: int = 0
     filtered: int = 0
     dead_or_waiting: int = 0
+    parked: int = 0
     not_yet_handled: int = 0
     failed: int = 0
     from_before: int = 0

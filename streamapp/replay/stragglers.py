@@ -96,6 +96,8 @@ def _places(batch: Sequence[Record]) -> Iterator[dict[str, object]]:
     for record in batch:
         with contextlib.suppress(ValueError, RecursionError):  # it became a dead letter
             envelope = read_envelope(record) or foreign_envelope(record)
+            if envelope.unblocks == "discard":
+                continue  # it has the origin, but no body
             yield {
                 "origin": envelope.origin,
                 "redrive": min(envelope.redrive, 2**62),

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Set
+from collections.abc import Callable, Mapping, Set
 from functools import partial
 
 from streamapp.bridges.base import Bridge, InputProducer
@@ -36,6 +36,8 @@ from tables.processed import ProcessedTable
 
 log = logging.getLogger(__name__)
 
+_NAMED_LANES = 100
+
 
 class PipelineRunner:
     """Holds one pipeline's parts, and tells them which partitions this worker owns.
@@ -48,6 +50,9 @@ class PipelineRunner:
     ) -> None:
         self.plan = plan
         self.partitions: Set[int] = set()
+        self.positions: Mapping[TopicPartition, int] = {}
+        """The first record of each partition that is not dealt with."""
+        self.on_opened: Callable[[], None] = lambda: None
         self.layout = TopicLayout(plan, app.kafka)
         self.tables = OwnedTables(plan.name, self._open_table)
         self.intakes: dict[int, Intake] = {}
@@ -68,7 +73,7 @@ class PipelineRunner:
         owned = {number for topic, number in assignment.partitions if topic == input_topic}
         if owned != self.partitions:
             log.info("Handling %s, partitions %s", self.plan.name, sorted(owned))
-        self.partitions = owned
+        self.partitions, self.positions = owned, assignment.offsets.positions
         self.tables.own(owned)
         self.delivery.lanes.forget_holds()  # the parked entries say which lanes are held here now
         self.intakes, self._opened = {}, {number: asyncio.Event() for number in owned}
@@ -99,13 +104,15 @@ class PipelineRunner:
             for intake in self.intakes.values()
             if intake.partition.parking
         ]
-        blocked, lanes = sum(store.blocked_keys() for store in stores), self.delivery.lanes
+        blocked = sum(store.blocked_keys() for store in stores)
+        held = sorted(self.delivery.lanes.held())
         return ParkedReport(
             partitions=sorted(self.intakes),
             messages=sum(store.messages for store in stores) - blocked,
             bytes=sum(store.size for store in stores),
             blocked_keys=blocked,
-            held_lanes=sum(1 for _ in lanes.held()),
+            held_lanes=len(held),
+            held=held[:_NAMED_LANES],
             full=any(intake.full for intake in self.intakes.values()),
         )
 
@@ -156,6 +163,7 @@ class PipelineRunner:
         )
         self.intakes[number] = Intake(partition)
         self._opened[number].set()
+        self.on_opened()
 
     def _open_table(self, partition: int) -> ProcessedTable:
         where = self.plan, partition, self._app.kafka, self._app.data_dir

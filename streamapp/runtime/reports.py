@@ -42,7 +42,7 @@ class Reporter:
         self.reported = asyncio.Event()
         self._samples = deque([self._sample()], maxlen=_RATE_SAMPLES)
         for runner in runners:
-            runner.breaker.on_change = self.announce
+            runner.breaker.on_change = runner.on_opened = self.announce
 
     @property
     def state(self) -> ControlState:

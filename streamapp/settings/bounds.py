@@ -80,3 +80,15 @@ def _time(text: str) -> Time | None:
         if age[-1:].isalpha():  # a bare number says neither seconds nor hours
             return Time(max(now - timedelta(seconds=_duration.validate_python(age)), START))
     return None
+
+
+def span(seconds: float) -> str:
+    for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds // size:.0f} {unit}"
+    return f"{max(seconds, 0):.0f} s"
+
+
+def moment(seconds: float) -> datetime:
+    """Seconds since the epoch from a record, kept within what a `datetime` can hold."""
+    return datetime.fromtimestamp(min(max(seconds, 0), 2**37), UTC)

@@ -38,8 +38,9 @@ async def trace(
         raise StreamappError(f"give an id of 1 to {_MAX_ID:,} characters")
     if since > until:
         raise StreamappError("the range ends before it begins")
-    for plan in plans:
-        await TopicLayout(plan, kafka).require()
+    layouts = {plan.name: TopicLayout(plan, kafka) for plan in plans}
+    for layout in layouts.values():
+        await layout.require()
     stories: list[Timeline] = []
     truncated = False
     async with kafka.consumer() as consumer:
@@ -47,8 +48,11 @@ async def trace(
         # identity can be any function of a message, so only a thorough search may answer "none".
         for thorough in (False, True):
             for plan in plans:
-                matches = await search(consumer, plan, id, since, until, thorough=thorough)
-                await follow(consumer, plan, matches)
+                parks = plan.topics.parked in layouts[plan.name].found
+                matches = await search(
+                    consumer, plan, id, since, until, thorough=thorough, parks=parks
+                )
+                await follow(consumer, plan, matches, parks=parks)
                 stories += await asyncio.gather(
                     *(build_timeline(plan, evidence) for evidence in matches.values())
                 )

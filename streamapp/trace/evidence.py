@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from streamapp.deadletters.parsing import Parsed
 from streamapp.delivery.item import Item
 from streamapp.records import Failure
+from streamapp.trace.model import Event
 
 MAX_STORIES = 50
 MAX_NOTES = 200
@@ -28,6 +29,8 @@ class Evidence:
     markers: dict[bytes, bytes] = field(default_factory=dict)
     marked: float | None = None
     """When its done marker was first written after its latest delivery began."""
+    parked: Event | None = None
+    """What its latest delivery waits for, if that is parked."""
 
     def note(self, item: Item, partition: int, written: float) -> None:
         if _place(item) < _place(self.first):
@@ -50,6 +53,8 @@ class Matches(dict[str, Evidence]):
 
     def add(self, item: Item, partition: int, written: float, *, make_room: bool) -> None:
         """With ``make_room``, the oldest gives way when there are too many."""
+        if item.envelope.unblocks:
+            return  # news for a blocked key, and no delivery
         origin = item.envelope.origin
         self.setdefault(origin, Evidence(item, item, partition, written)).note(
             item, partition, written

@@ -8,13 +8,14 @@ from streamapp.delivery.decode import read_records
 from streamapp.records import Action, DeadLetter, dead_letter_id, encode, progress_key
 from streamapp.settings.plans import Plan
 from streamapp.trace.evidence import MAX_NOTES, Evidence, Matches
+from streamapp.trace.parked import note_parked
 from streamapp.trace.scan import last_delivery, scan
 
 _SKEW = 60.0
 """Allows for the difference between a source's clock and a worker's."""
 
 
-async def follow(consumer: Consumer, plan: Plan, matches: Matches) -> None:
+async def follow(consumer: Consumer, plan: Plan, matches: Matches, *, parks: bool) -> None:
     if not matches:
         return
     began = min(
@@ -29,6 +30,8 @@ async def follow(consumer: Consumer, plan: Plan, matches: Matches) -> None:
     # A body that was edited, or has become readable, goes to the partition of its new key.
     if others and any(isinstance(fact, Action) and fact.action == "redrive" for fact in facts):
         await _deliveries(consumer, plan, matches, others, since)
+    if parks:  # before the markers, so that a message which finishes meanwhile is not called queued
+        await note_parked(consumer, plan, matches, since)
     await _markers(consumer, plan, matches, since)
 
 

@@ -6,14 +6,14 @@ from typing import Literal, TypeAlias
 import msgspec
 
 State: TypeAlias = Literal[
-    "done", "duplicate", "filtered", "queued", "waiting", "dead", "discarded", "redriven"
+    "done", "duplicate", "filtered", "queued", "waiting", "parked", "dead", "discarded", "redriven"
 ]
 
 
 class Event(msgspec.Struct):
     at: datetime
     kind: str
-    """received, failed, waiting, done, duplicate, filtered; dead_letter, and an operator's
+    """received, failed, waiting, parked, done, duplicate, filtered; dead_letter, and an operator's
     redriven, discarded or restored."""
     text: str
     dead_letter: str = ""

@@ -9,7 +9,7 @@ from streamapp.deadletters.parsing import parse
 from streamapp.delivery.decode import read_records
 from streamapp.delivery.item import Item
 from streamapp.pipeline import Pipeline
-from streamapp.records import DeadLetter, Record
+from streamapp.records import DeadLetter, LocalRecord, Record, read_parked
 from streamapp.settings.bounds import START
 from streamapp.settings.plans import Plan
 from streamapp.trace.evidence import Matches
@@ -26,6 +26,7 @@ async def search(
     until: datetime,
     *,
     thorough: bool,
+    parks: bool,
 ) -> Matches:
     """Unless ``thorough``, only the records that show the id's first word are decoded."""
     matches, query, topics = Matches(), _Query(plan.pipeline, id), plan.topics
@@ -37,7 +38,21 @@ async def search(
         return matches
 
     partitions = range(plan.settings.kafka.partitions)
-    async for record in scan(consumer, [topics.input, *topics.retries], partitions, since, until):
+    # A parked message can outlive its input record.
+    sources = [topics.input, *topics.retries, *[topics.parked] * parks]
+    async for record in scan(consumer, sources, partitions, since, until):
+        if record.topic == topics.parked:
+            if not (entry := read_parked(record)) or entry.state == "dead":
+                continue
+            record = LocalRecord(
+                entry.key,
+                record.value,
+                record.headers,
+                record.topic,
+                record.partition,
+                record.offset,
+                record.timestamp,
+            )
         if thorough or _shows(record, query.first_word):
             for item in filter(query.matches, read_records(plan.pipeline, [record])):
                 matches.add(item, record.partition, record.timestamp / 1000, make_room=True)
@@ -53,6 +68,7 @@ class _Query:
         word = re.search(r"[a-z0-9]+", self.folded) if id.isascii() else None
         self.first_word = word[0].encode() if word else b""
         self._pipeline = pipeline
+        self._is_entry = bool(_DEAD_LETTER_ID.fullmatch(self.folded))
         self._key = id.encode(errors="replace").lower()
         self._mention = re.compile(rb"(?<![\w.:-])%s(?![\w:-])" % re.escape(self._key), re.I)
 
@@ -61,6 +77,8 @@ class _Query:
         whole = message.origin.partition("#")[0]
         names = (message.origin, whole, message.transport_id, *message.identity[:1])
         if any(name.casefold() == self.folded for name in names):
+            return True
+        if self._is_entry and item.id == self.folded:  # as `streamapp waiting list` shows it
             return True
         if message.identity:
             return False

@@ -1,14 +1,13 @@
 """Puts what the topics hold about one message in order, and says how it stands now."""
 
 import asyncio
-from datetime import UTC, datetime
 
 from streamapp.deadletters.state import StateChanges
 from streamapp.delivery.dedup import deduplicate
 from streamapp.errors import containing_panics
 from streamapp.records import Action, DeadLetter, Resolution, as_text, read_done
 from streamapp.redaction import explain, redact
-from streamapp.settings.bounds import in_words
+from streamapp.settings.bounds import in_words, moment
 from streamapp.settings.plans import Plan
 from streamapp.trace.evidence import Evidence
 from streamapp.trace.model import Event, State, Timeline
@@ -21,7 +20,7 @@ _PAST = {"redrive": "redriven", "discard": "discarded", "restore": "restored"}
 
 async def build_timeline(plan: Plan, evidence: Evidence) -> Timeline:
     first = evidence.first.envelope
-    received = _time(first.received)
+    received = moment(first.received)
     source = f"from {first.subject[:_MAX_NAME]}" if first.subject else ""
     changes = StateChanges({}, evidence.entries)
     events = [Event(received, "received", source), *_past(evidence, changes)]
@@ -55,7 +54,7 @@ def _conclude(evidence: Evidence, changes: StateChanges, events: list[Event]) ->
     """Work out what a worker would make of the latest delivery, and add the closing event."""
     item, last = evidence.latest, events[-1]
     deduplicate([item], evidence)
-    at = max(_time(evidence.marked or evidence.written), last.at)
+    at = max(moment(evidence.marked or evidence.written), last.at)
     if item.message.duplicate:
         events.append(Event(at, "duplicate", "it was stored already"))
         return "duplicate"
@@ -73,8 +72,11 @@ def _conclude(evidence: Evidence, changes: StateChanges, events: list[Event]) ->
         return "filtered"
     if state := _as_dead_letter(evidence, changes):
         return state
+    if evidence.parked:
+        events.append(evidence.parked)
+        return "parked"
     if item.envelope.attempt > 1:
-        due = in_words(_time(item.envelope.due))
+        due = in_words(moment(item.envelope.due))
         events.append(Event(at, "waiting", f"attempt {item.envelope.attempt} is due at {due}"))
         return "waiting"
     return "redriven" if item.envelope.redrive else "queued"
@@ -116,7 +118,3 @@ def _action(action: Action) -> str:
     forced = ", to be stored anyway" if action.force else ""
     reason = f": {action.reason[:_MAX_TEXT]}" if action.reason else ""
     return f"by {action.by[:_MAX_NAME]}{edited}{forced}{reason}"
-
-
-def _time(seconds: float) -> datetime:
-    return datetime.fromtimestamp(min(max(seconds, 0), 2**37), UTC)

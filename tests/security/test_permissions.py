@@ -13,7 +13,7 @@ from tests.alarms.support import body
 from tests.security.kafka_admin import grant
 from tests.security.servers import PASSWORDS, documented
 from tests.security.support import assert_hidden, findings
-from tests.support.waiting import until_equal
+from tests.support.waiting import eventually, until_equal
 from tests.telegrams.support import arrival
 
 pytestmark = pytest.mark.xdist_group("security")
@@ -176,6 +176,34 @@ async def test_each_missing_acl_is_named(servers, site):
 
     await allow(f"--group {site.name} --operation Read", ("warning", [configs]))
     await allow(f"{topics} --operation DescribeConfigs", None)
+
+
+async def test_a_missing_right_on_the_parked_topic_stops_the_worker_in_one_line(servers, site):
+    site.configure(JOBS | {"pipelines.jobs.ordering": "strict"})
+    await findings(site.settings, create=True)
+    site.configure({"kafka": servers.kafka(username="limited") | {"partitions": 2}})
+    site.configure({"kafka.prefix": site.name})
+    topics = site.topics("jobs")
+    others = [topics.input, topics.changelog, topics.dead_letters, topics.overflow, *topics.retries]
+    rights = [
+        f"--topic {site.name}. --resource-pattern-type prefixed --operation Read --operation DescribeConfigs",
+        f"--group {site.name} --operation Read",
+        *(f"--topic {topic} --operation Write" for topic in [*others, f"{site.name}.control"]),
+    ]
+    await grant(
+        servers.stack, "\n".join(f"--allow-principal User:limited {right}" for right in rights)
+    )
+    lack = f"this user lacks Write on the topic {topics.parked}. "
+
+    async def only_that_is_lacking():
+        return any(line.detail.startswith(lack) for line in await findings(site.settings))
+
+    await eventually(only_that_is_lacking)
+    worker = site.launch()
+    assert await worker.exited() == 1
+    (line,) = [line for line in worker.log.splitlines() if "CRITICAL" in line]
+    assert lack in line and "provision --dry-run" in line
+    assert "Traceback" not in worker.log
 
 
 async def test_a_table_without_a_grant_draws_a_warning(servers, site):

@@ -16,6 +16,10 @@ _Fact = TypeVar("_Fact")
 class ControlState(dict[str, bytes]):
     """The latest value of each key on the control topic."""
 
+    def __init__(self) -> None:
+        self.written: dict[str, float] = {}
+        """When, by Kafka's clock."""
+
     def read(self, key: str, kind: type[_Fact]) -> _Fact | None:
         try:
             return msgspec.json.decode(self[key], type=kind)
@@ -37,8 +41,9 @@ class ControlState(dict[str, bytes]):
             key = (record.key or b"").decode(errors="replace")
             if record.value is None:
                 self.pop(key, None)
+                self.written.pop(key, None)
             else:
-                self[key] = record.value
+                self[key], self.written[key] = record.value, record.timestamp / 1000
 
 
 class ControlTopic:

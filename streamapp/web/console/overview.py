@@ -10,6 +10,7 @@ from typing import TypeVar
 from aiohttp import web
 
 from streamapp.cluster.lag import PipelineLag, read_lags
+from streamapp.cluster.parked import ParkedTotals, parked_totals
 from streamapp.deadletters import Counts, Point
 from streamapp.errors import StreamappError
 from streamapp.records import Pause, PipelineReport, WorkerReport
@@ -37,6 +38,9 @@ class Standing:
     backlog: PipelineLag | None
     counts: Counts | None
     chart: Chart | None
+    parks: bool
+    parked: ParkedTotals | None
+    paused_lanes: dict[str, Pause]
 
     @property
     def rate(self) -> float:
@@ -81,8 +85,11 @@ async def show(request: web.Request) -> web.Response:
             (lags or {}).get(name),
             counts.get(name),
             chart(trends[name]) if name in trends else None,
+            parks or bool(lags and lags[name].parks),
+            parked_totals(workers, name, console.app.settings.kafka.partitions),
+            console.reporter.state.paused_lanes(name),
         )
-        for name in (plan.name for plan in console.plans)
+        for name, parks in ((plan.name, plan.parks) for plan in console.plans)
     ]
     return render(
         request,

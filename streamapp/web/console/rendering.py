@@ -9,6 +9,7 @@ from aiohttp import web
 from markupsafe import Markup
 
 from streamapp.redaction import printable
+from streamapp.settings.bounds import span
 from streamapp.web.console import text
 from streamapp.web.console.context import CONSOLE, USER
 
@@ -51,7 +52,7 @@ def _templates() -> "Environment":
         lstrip_blocks=True,
     )
     templates.globals.update(url=url, new_id=lambda: secrets.token_hex(8), shown=text.MAX_SHOWN)
-    filters = (text.ago, text.counted, text.moment, text.number, text.prose, text.span)
+    filters = (text.ago, text.counted, text.moment, text.number, text.prose, span)
     templates.filters.update(
         {function.__name__: function for function in (*filters, text.verbatim, text.visible)}
     )

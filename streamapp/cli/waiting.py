@@ -1,0 +1,223 @@
+"""``streamapp waiting``."""
+
+import os
+import time
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from typing import Any
+
+import click
+
+from streamapp import clock
+from streamapp.cli.options import config_option, json_option, lane_option
+from streamapp.cli.shared import actor, load_settings, print_json, print_table, run
+from streamapp.errors import StreamappError
+from streamapp.records import Verb, as_text
+from streamapp.redaction import printable
+from streamapp.settings.bounds import span
+from streamapp.settings.model import Settings
+from streamapp.waiting import Effects, Listing, ask, effects_of, listing_of, new_question
+from streamapp.waiting.asking import Replies
+from streamapp.waiting.exchange import HEARTBEAT, MOST_ROWS
+
+_OUTCOMES = {
+    "done": "done",
+    "failed_again": "failed again, and will be retried",
+    "dead": "now dead letters",
+    "parked": "parked, since their lane is held or paused",
+    "overtaken": "dealt with meanwhile",
+    "blocked": "keys not tried, since each waits for a dead letter: redrive or discard that",
+    "behind": "not tried, since an earlier message of the key comes first",
+    "paused": "keys not tried, since their lane is paused",
+    "unfinished": "still with a worker, which will finish them when it can make calls",
+}
+
+
+def _as_key(context: click.Context, option: click.Parameter, text: str | None) -> bytes | None:
+    if text == "":
+        raise click.BadParameter("it is empty")
+    return None if text is None else os.fsencode(text)
+
+
+_key_option = click.option("--key", metavar="KEY", callback=_as_key, help="Only this order key.")
+
+
+@click.group()
+@config_option
+def waiting() -> None:
+    """List, try now or give up what waits for a retry, a dead letter or a lane. Needs workers."""
+
+
+@waiting.command("list")
+@click.argument("pipeline", required=False)
+@_key_option
+@lane_option
+@click.option(
+    "--limit",
+    type=click.IntRange(1, MOST_ROWS),
+    default=50,
+    metavar="N",
+    help=f"Rows for each pipeline, up to {MOST_ROWS}. Default: 50.",
+)
+@json_option
+@config_option
+def list_(pipeline: str | None, key: bytes | None, lane: str, limit: int, as_json: bool) -> None:
+    """Show retries, blocked keys and lanes that wait, the deepest first.
+
+    With --key, show that key's messages in their order.
+    """
+    if key and lane:
+        raise click.UsageError("give --key or --lane, not both")
+    settings = load_settings()
+    questions = [
+        new_question("list", name, by=actor(), key=key, lane=lane, limit=limit)
+        for name in _pipelines(settings, pipeline)
+    ]
+    listings = list(map(listing_of, run(settings, lambda kafka: ask(kafka, questions))))
+    if as_json:
+        print_json(listings)
+    else:
+        _print_listings(listings, totals=not (key or lane))
+    _require_answers(listings, "is not listed")
+
+
+def _action_options(command: Callable[..., None]) -> Callable[..., None]:
+    for option in (
+        config_option,
+        json_option,
+        click.option("--by", default=actor, help="Who is acting. Default: your login and host."),
+        click.option("--reason", "-m", default="", help="Why. It is recorded with who acted."),
+        click.option("--all", "everything", is_flag=True, help="All that waits in the pipeline."),
+        lane_option,
+        _key_option,
+        click.argument("id", required=False),
+        click.argument("pipeline"),
+    ):
+        command = option(command)
+    return command
+
+
+@waiting.command("run")
+@_action_options
+def run_now(**options: Any) -> None:
+    """Make the next attempt of waiting retries now, and probe held lanes. Order is kept."""
+    _act("run", **options)
+
+
+@waiting.command("give-up")
+@_action_options
+def give_up(**options: Any) -> None:
+    """Make dead letters of waiting messages now, with a --reason. They can be redriven."""
+    _act("give_up", **options)
+
+
+def _act(
+    verb: Verb,
+    pipeline: str,
+    id: str | None,
+    key: bytes | None,
+    lane: str,
+    everything: bool,
+    reason: str,
+    by: str,
+    as_json: bool,
+) -> None:
+    if sum(map(bool, (id, key, lane, everything))) != 1:
+        raise click.UsageError("give exactly one of an id, --key, --lane and --all")
+    if verb == "give_up" and not reason.strip():
+        raise click.UsageError("say why with --reason: each dead letter will carry it")
+    settings, told = load_settings(), time.monotonic()
+    (name,) = _pipelines(settings, pipeline)
+    question = new_question(verb, name, by=by, reason=reason, key=key, lane=lane, id=as_text(id))
+
+    def progress(heard: Sequence[Replies]) -> None:
+        nonlocal told
+        count = sum(effects_of(heard[0]).outcomes.values())
+        if count and time.monotonic() - told > HEARTBEAT:
+            told = time.monotonic()
+            click.echo(f"{count:,} so far", err=True)
+
+    (effects,) = map(effects_of, run(settings, lambda kafka: ask(kafka, [question], progress)))
+    if as_json:
+        print_json(effects)
+    else:
+        for outcome, count in effects.outcomes.items():
+            click.echo(printable(f"{count:,} {_OUTCOMES.get(outcome, outcome)}"))
+        for probed in effects.probed_lanes:
+            click.echo(printable(f"Probing lane {probed} now"))
+    _require_answers([effects], "may be left as it was")
+    if "unfinished" in effects.outcomes:
+        raise click.exceptions.Exit(1)
+    if not (effects.outcomes or effects.probed_lanes):
+        if not everything:
+            raise StreamappError(f"nothing like that waits in {name}: see `streamapp waiting list`")
+        click.echo(f"Nothing waits in {name}.", err=as_json)
+
+
+def _pipelines(settings: Settings, name: str | None) -> list[str]:
+    if name is not None and name not in settings.pipelines:
+        known = ", ".join(settings.pipelines) or "none"
+        raise StreamappError(f"no pipeline {name!r} is configured; the settings have: {known}")
+    return list(settings.pipelines) if name is None else [name]
+
+
+def _require_answers(results: Sequence[Listing | Effects], consequence: str) -> None:
+    faults = []
+    for result in results:
+        for problem in dict.fromkeys(result.problems.values()):
+            numbers = [number for number, own in result.problems.items() if own == problem]
+            faults.append(f"{_partitions(numbers)} of {result.pipeline} stopped: {problem}")
+        if result.unanswered:
+            faults.append(
+                f"{_partitions(result.unanswered)} of {result.pipeline} did not answer, so what "
+                f"waits there {consequence}: start an up-to-date worker, or wait until it is ready"
+            )
+    if faults:
+        raise StreamappError("; ".join(faults))
+
+
+def _partitions(numbers: Sequence[int]) -> str:
+    return f"partition{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers))}"
+
+
+def _print_listings(listings: Sequence[Listing], *, totals: bool) -> None:
+    rows = [
+        (
+            listing.pipeline,
+            row.waits_for.replace("_", " "),
+            row.key,
+            row.lane,
+            row.depth,
+            span(clock.now() - row.since.timestamp()),
+            _next_try(row.next_try),
+            row.id,
+            row.cause,
+        )
+        for listing in listings
+        for row in listing.waiting
+    ]
+    if rows:
+        columns = "Pipeline", "Waits for", "Key", "Lane", "Depth", "Age", "Next try", "Id", "Cause"
+        print_table(columns, rows)
+        click.echo()
+    for listing in listings:
+        if listing.retries is not None:
+            click.echo(f"{listing.pipeline}: {_in_words(listing, totals)}")
+
+
+def _in_words(listing: Listing, totals: bool) -> str:
+    where = " in the partitions that answered" * bool(listing.unanswered or listing.problems)
+    more = " There is more than is shown." * listing.truncated
+    if not totals:
+        return f"{len(listing.waiting):,} found{where}.{more}"
+    least = "at least " * (not listing.retries_complete)
+    return (
+        f"{listing.blocked_keys:,} blocked keys, {listing.parked:,} parked messages and "
+        f"{least}{listing.retries:,} retries that block nothing{where}.{more}"
+    )
+
+
+def _next_try(at: datetime | None) -> str:
+    if at is None:
+        return ""
+    return f"in {span(left)}" if (left := at.timestamp() - clock.now()) >= 1 else "now"
