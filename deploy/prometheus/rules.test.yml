@@ -380,3 +380,67 @@ tests:
             exp_annotations:
               summary: Telegrams are retried on a
               runbook_url: docs/runbooks.md#streamapphighretryrate
+
+  - interval: 1m
+    input_series:
+      - series: streamapp_parked_messages{pipeline="orders",instance="a"}
+        values: 1x9 0 1x60
+      - series: streamapp_parked_messages{pipeline="brief",instance="a"}
+        values: 1 0x70
+    alert_rule_test:
+      - {alertname: StreamappMessagesStayParked, eval_time: 59m}
+      - alertname: StreamappMessagesStayParked
+        eval_time: 61m
+        exp_alerts:
+          - exp_labels: {pipeline: orders, severity: warning}
+            exp_annotations:
+              summary: orders has had parked messages for an hour
+              runbook_url: docs/runbooks.md#streamappmessagesstayparked
+
+  - interval: 1m
+    input_series:
+      - series: streamapp_parked_full{pipeline="orders",instance="a"}
+        values: 1x12
+      - series: streamapp_parked_full{pipeline="brief",instance="a"}
+        values: 1 0x12
+    alert_rule_test:
+      - {alertname: StreamappParkingFull, eval_time: 1m}
+      - alertname: StreamappParkingFull
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {pipeline: orders, severity: critical}
+            exp_annotations:
+              summary: The input of orders waits at max_parked
+              runbook_url: docs/runbooks.md#streamappparkingfull
+
+  - interval: 1m
+    input_series:
+      - series: streamapp_held_lanes{pipeline="orders",instance="a"}
+        values: 1x9 0 1x30
+      - series: streamapp_held_lanes{pipeline="brief",instance="a"}
+        values: 1 0x40
+    alert_rule_test:
+      - {alertname: StreamappLanesHeld, eval_time: 29m}
+      - alertname: StreamappLanesHeld
+        eval_time: 31m
+        exp_alerts:
+          - exp_labels: {pipeline: orders, severity: info}
+            exp_annotations:
+              summary: orders has had held lanes for 30 minutes
+              runbook_url: docs/runbooks.md#streamapplanesheld
+
+  - interval: 1m
+    input_series:
+      - series: streamapp_paused_lanes{pipeline="orders",instance="a"}
+        values: 1x25
+      - series: streamapp_paused_lanes{pipeline="brief",instance="a"}
+        values: 1 0x25
+    alert_rule_test:
+      - {alertname: StreamappLanesPaused, eval_time: 14m}
+      - alertname: StreamappLanesPaused
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {pipeline: orders, severity: warning}
+            exp_annotations:
+              summary: orders has had paused lanes for 15 minutes
+              runbook_url: docs/runbooks.md#streamapplanespaused

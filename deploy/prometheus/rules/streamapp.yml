@@ -119,6 +119,41 @@ groups:
           summary: "Messages of {{ $labels.pipeline }} wait for over 15 minutes"
           runbook_url: docs/runbooks.md#streamappfallingbehind
 
+  - name: streamapp-parking
+    # A rebalance empties these gauges for a moment, which max_over_time bridges.
+    rules:
+      - alert: StreamappMessagesStayParked
+        expr: sum by (pipeline) (max_over_time(streamapp_parked_messages[2m])) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.pipeline }} has had parked messages for an hour"
+          runbook_url: docs/runbooks.md#streamappmessagesstayparked
+
+      - alert: StreamappParkingFull
+        expr: max by (pipeline) (streamapp_parked_full) == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "The input of {{ $labels.pipeline }} waits at max_parked"
+          runbook_url: docs/runbooks.md#streamappparkingfull
+
+      - alert: StreamappLanesHeld
+        expr: max by (pipeline) (max_over_time(streamapp_held_lanes[2m])) > 0
+        for: 30m
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.pipeline }} has had held lanes for 30 minutes"
+          runbook_url: docs/runbooks.md#streamapplanesheld
+
+      - alert: StreamappLanesPaused
+        expr: max by (pipeline) (streamapp_paused_lanes) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.pipeline }} has had paused lanes for 15 minutes"
+          runbook_url: docs/runbooks.md#streamapplanespaused
+
   - name: streamapp-loss
     rules:
       - alert: StreamappLagNearRetention
