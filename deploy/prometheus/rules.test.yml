@@ -417,6 +417,10 @@ tests:
     input_series:
       - series: streamapp_held_lanes{pipeline="orders",instance="a"}
         values: 1x9 0 1x30
+      - series: streamapp_parked_messages{pipeline="orders",instance="a"}
+        values: 5x40
+      - series: streamapp_held_lanes{pipeline="emptied",instance="a"}
+        values: 1x40
       - series: streamapp_held_lanes{pipeline="brief",instance="a"}
         values: 1 0x40
     alert_rule_test:

@@ -208,6 +208,7 @@ def _print_listings(listings: Sequence[Listing], *, totals: bool) -> None:
 def _in_words(listing: Listing, totals: bool) -> str:
     where = " in the partitions that answered" * bool(listing.unanswered or listing.problems)
     more = " There is more than is shown." * listing.truncated
+    more += " The retries were too many to read them all." * (not listing.retries_complete)
     if not totals:
         return f"{len(listing.waiting):,} found{where}.{more}"
     least = "at least " * (not listing.retries_complete)

@@ -12,7 +12,7 @@ from streamapp.delivery.parked_store import Head, ParkedStore
 from streamapp.records import Answer, Parked, Question, Waiter, WaitsFor, as_text
 from streamapp.settings.bounds import moment
 from streamapp.waiting.exchange import MAX_CAUSE, MOST_ROWS
-from streamapp.waiting.retries import RetryScan
+from streamapp.waiting.retries import PAGE, RetryScan
 
 SCAN_SECONDS = 0.5
 
@@ -27,7 +27,7 @@ _WAITS_FOR: dict[str, WaitsFor] = {
 async def list_waiting(
     partition: PartitionDelivery, scan: RetryScan, question: Question, answer: Answer, until: float
 ) -> None:
-    """Fill in the answer. The scan of the retries ends at the monotonic time ``until``."""
+    """Fill in the answer. A long scan of the retries ends at the monotonic time ``until``."""
     limit = min(max(question.limit, 1), MOST_ROWS)
     rows: list[Waiter] = []
     if partition.parking:
@@ -45,11 +45,11 @@ async def list_waiting(
             new = {item.id: item for item, _ in page if item.id not in seen}
             rows += map(_retry, islice(new.values(), max(limit + 1 - len(seen), 0)))
             seen.update(new)
-            late = time.monotonic() > until
+            late = scan.count >= PAGE and time.monotonic() > until
     if question.key is None:
         rows.sort(key=lambda row: (-row.depth, row.since))
     answer.retries, answer.waiting = len(seen), rows[:limit]
-    answer.truncated = len(rows) > limit or not answer.retries_complete
+    answer.truncated = len(rows) > limit
 
 
 def _parked(store: ParkedStore, lanes: Lanes, question: Question, limit: int) -> list[Waiter]:
@@ -59,7 +59,11 @@ def _parked(store: ParkedStore, lanes: Lanes, question: Question, limit: int) ->
     lane = question.lane or None
     heads = store.heads(b"", limit, lane) if lane else store.deepest(limit)
     blocked = [_entry(*head) for head in heads if lane or head.entry.state in ("retry", "dead")]
-    return [*(_lane(head, lanes) for head in store.lanes(limit, lane=lane)), *blocked]
+    shares = {head.entry.lane: head for head in store.lanes(limit, lane=lane)}
+    # A lane stays held when its messages have been given up, or are in other partitions.
+    held = islice((name for name in lanes.held() if lane in (None, name)), limit)
+    names = dict.fromkeys([*shares, *held])
+    return [*(_lane(name, shares.get(name), lanes) for name in names), *blocked]
 
 
 def _entry(entry: Parked, depth: int) -> Waiter:
@@ -75,9 +79,11 @@ def _entry(entry: Parked, depth: int) -> Waiter:
     )
 
 
-def _lane(head: Head, lanes: Lanes) -> Waiter:
-    row = Waiter("busy_lane", moment(head.entry.since), head.depth, lane=head.entry.lane)
-    if hold := lanes.hold_of(row.lane):
+def _lane(name: str, share: Head | None, lanes: Lanes) -> Waiter:
+    since, depth = (share.entry.since, share.depth) if share else (clock.now(), 0)
+    row = Waiter("busy_lane", moment(since), depth, lane=name)
+    if hold := lanes.hold_of(name):
+        row.since = moment(min(since, hold.since))
         row.waits_for, row.cause = "held_lane", hold.cause[:MAX_CAUSE]
         row.next_try = moment(max(hold.next_probe, clock.now()))
     return row

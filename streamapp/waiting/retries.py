@@ -30,6 +30,8 @@ class RetryScan:
         consumer: Consumer,
         positions: Mapping[TopicPartition, int],
     ) -> None:
+        self.count = 0
+        """The records that have been read."""
         self._partition = partition
         self._consumer = consumer
         self._positions = positions
@@ -47,6 +49,7 @@ class RetryScan:
         """Those that the question is about, and that have no parked entry. A page may be empty."""
         async with contextlib.aclosing(cast(Any, read(self._consumer, self._unread))) as batches:
             async for records in batches:
+                self.count += len(records)
                 if question.key is not None:
                     records = [record for record in records if record.key == question.key]
                 while True:

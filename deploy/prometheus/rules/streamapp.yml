@@ -139,7 +139,9 @@ groups:
           runbook_url: docs/runbooks.md#streamappparkingfull
 
       - alert: StreamappLanesHeld
-        expr: max by (pipeline) (max_over_time(streamapp_held_lanes[2m])) > 0
+        expr: |
+          max by (pipeline) (max_over_time(streamapp_held_lanes[2m])) > 0
+            and sum by (pipeline) (max_over_time(streamapp_parked_messages[2m])) > 0
         for: 30m
         labels: {severity: info}
         annotations:
