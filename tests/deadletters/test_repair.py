@@ -6,6 +6,7 @@ import json
 import signal
 import sys
 import time
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -225,8 +226,7 @@ async def test_the_worker_delivers_without_the_index_and_catches_it_up_afterward
 
 
 async def test_only_a_blocked_key_hears_of_a_discard_even_if_the_command_dies(rig):
-    rig.site.configure({"pipelines.jobs.ordering": "strict"})
-    rig.letters.use(rig.site.plan("jobs"))
+    rig.letters.use(replace(rig.plan, pipeline=replace(rig.plan.pipeline, ordering="strict")))
     plain = letter(0)
     told, interrupted, repeated, old, redriven = (letter(n, blocks=True) for n in range(1, 6))
     await rig.append(plain, told, interrupted, repeated, old, redriven)

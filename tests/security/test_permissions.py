@@ -186,7 +186,8 @@ async def test_a_missing_right_on_the_parked_topic_stops_the_worker_in_one_line(
     topics = site.topics("jobs")
     others = [topics.input, topics.changelog, topics.dead_letters, topics.overflow, *topics.retries]
     rights = [
-        f"--topic {site.name}. --resource-pattern-type prefixed --operation Read --operation DescribeConfigs",
+        f"--topic {site.name}. --resource-pattern-type prefixed "
+        "--operation Read --operation DescribeConfigs",
         f"--group {site.name} --operation Read",
         *(f"--topic {topic} --operation Write" for topic in [*others, f"{site.name}.control"]),
     ]
