@@ -24,11 +24,11 @@ _OUTCOMES = {
     "done": "done",
     "failed_again": "failed again, and will be retried",
     "dead": "now dead letters",
-    "parked": "parked, since their lane is held or paused",
+    "parked": "parked, since the lane is held or paused",
     "overtaken": "dealt with meanwhile",
-    "blocked": "keys not tried, since each waits for a dead letter: redrive or discard that",
+    "blocked": "not tried, since the key waits for a dead letter: redrive or discard that",
     "behind": "not tried, since an earlier message of the key comes first",
-    "paused": "keys not tried, since their lane is paused",
+    "paused": "not tried, since the lane is paused",
     "unfinished": "still with a worker, which will finish them when it can make calls",
 }
 
@@ -213,8 +213,8 @@ def _in_words(listing: Listing, totals: bool) -> str:
         return f"{len(listing.waiting):,} found{where}.{more}"
     least = "at least " * (not listing.retries_complete)
     return (
-        f"{listing.blocked_keys:,} blocked keys, {listing.parked:,} parked messages and "
-        f"{least}{listing.retries:,} retries that block nothing{where}.{more}"
+        f"blocked keys {listing.blocked_keys:,}, parked messages {listing.parked:,}, "
+        f"other retries {least}{listing.retries:,}{where}.{more}"
     )
 
 

@@ -35,7 +35,8 @@ class Shop:
     async def set_faults(self, faults):
         await self.site.sql("DELETE FROM faults WHERE name <> ALL($1)", list(faults))
         await self.site.sql(
-            "INSERT INTO faults VALUES (unnest($1::text[]), unnest($2::text[])) ON CONFLICT DO NOTHING",
+            "INSERT INTO faults SELECT unnest($1::text[]), unnest($2::text[]) "
+            "ON CONFLICT DO NOTHING",
             list(faults),
             list(faults.values()),
         )

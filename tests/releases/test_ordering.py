@@ -1,6 +1,8 @@
 """Ordering is switched on beside a release that cannot park, and off again."""
 
+import asyncio
 import json
+import re
 
 from tests.releases.support import TODAY, ask, use_code
 from tests.support.waiting import eventually, until_equal
@@ -31,7 +33,12 @@ async def test_ordering_waits_for_the_last_old_worker_and_loose_drains_it(site, 
     await until_equal(lambda: new.metric("streamapp_partitions"), 1)
     await send("mixed")
     await until_equal(lambda: site.count("effects"), 4)
-    assert (await ask(site, "status"))[0]["parked"] is None
+    (status,), listing = await asyncio.gather(
+        ask(site, "status"), site.cli("waiting", "list", expect=1)
+    )
+    assert status["parked"] is None
+    assert "in the partitions that answered" in listing.stdout
+    assert re.search(r"partition [01] of jobs did not answer", listing.stderr)
 
     assert await old.stop() == 0
     await until_equal(lambda: new.metric("streamapp_partitions"), 2)
