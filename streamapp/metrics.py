@@ -23,6 +23,7 @@ DEAD_LETTER_KINDS = (
     "crash",
     "unrouted",
     "unsent",
+    "given_up",
     "other",
 )
 
@@ -99,7 +100,7 @@ HANDLER_SECONDS = _histogram("handler_seconds", "Duration of one call of the han
 END_TO_END_SECONDS = BatchHistogram("streamapp_end_to_end_seconds", "From first entry to done")
 HOLDS = _counter("holds_total", "Holds begun")
 HOLD_SECONDS = _gauge("hold_seconds", "Age of the present hold, or 0")
-PAUSED = _gauge("paused", "1 while an operator has paused the pipeline")
+PAUSED = _gauge("paused", "1 while an operator or the brake has paused the pipeline")
 
 # Topics and the table, for the partitions that this worker owns
 PARTITIONS = _gauge("partitions", "Input partitions owned")
