@@ -11,8 +11,10 @@ from streamapp.text import as_utf8
 
 if TYPE_CHECKING:
     from streamapp.connections.http import Http
+    from streamapp.connections.kafka.output import Kafka
     from streamapp.connections.nats import Nats
     from streamapp.connections.postgres import Postgres
+    from streamapp.connections.rabbitmq.output import Rabbit
     from streamapp.settings.pipeline import PipelineSettings
     from streamapp.settings.types import Duration, Section
 
@@ -23,6 +25,7 @@ __all__ = [
     "Duration",
     "Finding",
     "Http",
+    "Kafka",
     "Message",
     "Nats",
     "Outcome",
@@ -30,6 +33,7 @@ __all__ = [
     "Pipeline",
     "PipelineSettings",
     "Postgres",
+    "Rabbit",
     "Section",
     "SetupError",
     "TransientError",
@@ -40,9 +44,11 @@ __all__ = [
 _LAZY = {
     "Duration": "streamapp.settings.types",
     "Http": "streamapp.connections.http",
+    "Kafka": "streamapp.connections.kafka.output",
     "Nats": "streamapp.connections.nats",
     "PipelineSettings": "streamapp.settings.pipeline",
     "Postgres": "streamapp.connections.postgres",
+    "Rabbit": "streamapp.connections.rabbitmq.output",
     "Section": "streamapp.settings.types",
 }
 

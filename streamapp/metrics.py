@@ -115,10 +115,13 @@ BRIDGE_UP = _gauge("bridge_up", "1 while this worker's bridge is consuming from 
 BRIDGE_ERRORS = _counter("bridge_errors_total", "Failures to consume from the source")
 BRIDGE_DROPPED = _counter("bridge_dropped_total", "Core NATS messages dropped for lack of room")
 SOURCE_PENDING = _gauge(
-    "source_pending_messages", "JetStream's pending count, or the queue's depth"
+    "source_pending_messages", "JetStream's pending count, the queue's depth or the topic's lag"
 )
 SOURCE_ACK_PENDING = _gauge("source_ack_pending_messages", "JetStream's ack-pending count")
 SOURCE_REDELIVERED = _gauge("source_redelivered_messages", "JetStream's redelivered count")
+INGRESS_REQUESTS = Counter(
+    "streamapp_ingress_requests_total", "Answers of the HTTP source", ["pipeline", "status"]
+)
 DEAD_LETTER_COPIES = _counter("dead_letter_copies_total", "Dead letters copied to dlq.subject")
 DEAD_LETTER_COPY_FAILURES = _counter("dead_letter_copy_failures_total", "Copies that failed")
 

@@ -233,6 +233,11 @@ def text_headers(headers: Iterable[tuple[object, object]]) -> dict[str, str]:
     return kept
 
 
+def size_of(headers: Mapping[str, str]) -> int:
+    """What they count against MAX_HEADERS."""
+    return sum(len(encode(pair)) for pair in headers.items())
+
+
 def as_bytes(body: object) -> bytes:
     """A body is bytes, text, or anything else as JSON."""
     if isinstance(body, bytes | bytearray | memoryview):
@@ -452,8 +457,12 @@ _SECRET_HEADER = re.compile(
 )
 
 
+def is_secret(header: str) -> bool:
+    return bool(_SECRET_HEADER.search(header))
+
+
 def without_secrets(headers: Mapping[str, str]) -> dict[str, str]:
-    return {name: _MASK if _SECRET_HEADER.search(name) else text for name, text in headers.items()}
+    return {name: _MASK if is_secret(name) else text for name, text in headers.items()}
 
 
 # The control topic: compacted, and read whole by every worker.
@@ -476,6 +485,21 @@ class Bookmark(msgspec.Struct, tag="bookmark", kw_only=True):
     """Its writer read no further."""
     offsets: dict[str, int]
     """By topic. One that is left out is at zero."""
+
+
+class SourceStart(msgspec.Struct, tag="source_start", kw_only=True):
+    """Where a pipeline began to read a topic. Key: ``source/PIPELINE/TOPIC``."""
+
+    v: int = VERSION
+    offsets: list[int]
+    """For each partition that it had then."""
+
+
+class SourceOffset(msgspec.Struct, tag="source_offset", kw_only=True):
+    """A copy of a topic bridge's committed offset. Key: ``source/PIPELINE/TOPIC/PARTITION``."""
+
+    v: int = VERSION
+    offset: int
 
 
 def pause_key(pipeline: str, lane: str = "") -> str:

@@ -1,6 +1,7 @@
 """What every bridge does, and the way into Kafka that they share."""
 
 import asyncio
+import contextlib
 import logging
 import time
 from collections import defaultdict
@@ -28,6 +29,17 @@ _Writer: TypeAlias = Callable[[Callable[[], Awaitable[Any]]], Awaitable[Any]]
 _PREVIEW = 1000
 
 
+class Label(msgspec.Struct, frozen=True):
+    """What a sender says about its messages, besides their bodies."""
+
+    subject: str = ""
+    key: bytes | None = None
+    headers: dict[str, str] = {}
+
+
+UNLABELLED = Label()
+
+
 class InputProducer:
     """Writes messages to a pipeline's input topic, each to the partition of its key."""
 
@@ -43,7 +55,6 @@ class InputProducer:
         """Return once Kafka has confirmed every message, waiting through an outage until then."""
         await self._write(arrivals, self._until_confirmed)
         self._waiting = False
-        self._bridged.inc(len(arrivals))
 
     async def write_once(self, arrivals: Sequence[Arrival]) -> None:
         """Like `write`, but raises `DependencyDown` rather than wait."""
@@ -86,6 +97,7 @@ class InputProducer:
         for result in await asyncio.gather(*writes, return_exceptions=True):
             if isinstance(result, BaseException):
                 raise result
+        self._bridged.inc(len(arrivals))
 
     async def _append(self, partition: int, unconfirmed: list[Outgoing]) -> None:
         try:
@@ -109,6 +121,14 @@ class Bridge(Dependency):
 
     exclusive = True
     """One worker at a time runs it, so that the source's order is kept."""
+    publishes = False
+    """It has a `send`. For other sources, ``streamapp send`` writes to the input topic."""
+    subject = ""
+    """What such a message then has as its subject, unless it is given one."""
+
+    def standing_by(self) -> contextlib.AbstractAsyncContextManager[None]:
+        """Surrounds `run`, and the wait for the topics before it."""
+        return contextlib.nullcontext()
 
     async def run(self, producer: InputProducer, stop: asyncio.Event) -> None:
         """Copy messages, and acknowledge each only after `InputProducer.write` has returned.
@@ -118,7 +138,7 @@ class Bridge(Dependency):
         """
         raise NotImplementedError
 
-    async def send(self, bodies: Sequence[bytes]) -> None:
+    async def send(self, bodies: Sequence[bytes], label: Label = UNLABELLED) -> None:
         """Publish to the source as a producer would, and wait for the broker's confirmation."""
         raise NotImplementedError
 

@@ -11,6 +11,7 @@ import logging
 import secrets
 import time
 from collections.abc import Sequence
+from functools import partial
 
 import aio_pika
 from aiormq.abc import AbstractChannel
@@ -22,61 +23,40 @@ from aiormq.exceptions import (
     PublishError,
 )
 
-from streamapp import metrics
-from streamapp.bridges.base import Arrival, Bridge, InputProducer
+from streamapp.bridges.base import UNLABELLED, Arrival, InputProducer, Label
+from streamapp.bridges.consuming import ConsumingBridge
 from streamapp.connections.rabbitmq.link import NAME, Broker, Link, ignore
 from streamapp.connections.rabbitmq.properties import read_properties
+from streamapp.connections.rabbitmq.publishing import verify
 from streamapp.connections.rabbitmq.review import refuse_stream
 from streamapp.connections.rabbitmq.topology import Topology
 from streamapp.connections.rabbitmq.wire import RawDelivery
 from streamapp.dependency import Finding
 from streamapp.errors import DependencyDown, SetupError, StreamappError
+from streamapp.output import Send
 from streamapp.records import VERSION, Envelope
 from streamapp.redaction import explain
 from streamapp.settings.plans import Plan
 
 log = logging.getLogger(__name__)
 
-_RECONNECT_DELAY = 1.0
 _SEND_WINDOW = 500
 _SEND_TIMEOUT = 30.0
 
 
-class RabbitMqBridge(Bridge):
+class RabbitMqBridge(ConsumingBridge):
     """Consumes a queue, and acknowledges each delivery once Kafka has it."""
 
     name = NAME
+    publishes = True
 
     def __init__(self, plan: Plan) -> None:
         assert plan.settings.rabbitmq, "loading the plan has checked this"
-        self._plan = plan
+        super().__init__(plan, "RabbitMQ", log)
         self._broker = Broker(plan.settings.rabbitmq, f"{plan.settings.kafka.prefix}.{plan.name}")
         self._topology = Topology(self._broker, plan.options)
         self._checker: Link | None = None
         self._checking = asyncio.Lock()
-        self._running = False
-        self._problem = ""
-        """Why the running bridge has no consumer."""
-        self._up = metrics.BRIDGE_UP.labels(plan.name)
-        self._errors = metrics.BRIDGE_ERRORS.labels(plan.name)
-        self._pending = metrics.SOURCE_PENDING.labels(plan.name)
-
-    async def run(self, producer: InputProducer, stop: asyncio.Event) -> None:
-        self._running = True
-        try:
-            while not stop.is_set():
-                try:
-                    await self._consume(producer, stop)
-                except (StreamappError, ChannelClosed) as error:
-                    self._fail(
-                        error.reason if isinstance(error, DependencyDown) else explain(error)
-                    )
-                with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(stop.wait(), _RECONNECT_DELAY)
-        finally:
-            self._running, self._problem = False, ""
-            self._up.set(0)
-            self._pending.set(0)
 
     async def check(self) -> None:
         async with self._checking:
@@ -85,8 +65,7 @@ class RabbitMqBridge(Bridge):
                 self._checker = await self._broker.connect()
             depth = await self._topology.check(self._checker)
         self._pending.set(depth if self._running else 0)
-        if self._problem:
-            raise DependencyDown(NAME, f"the bridge has no consumer: {self._problem}")
+        self._require_consumer()
 
     async def survey(self) -> list[Finding]:
         return await self._topology.survey()
@@ -96,35 +75,52 @@ class RabbitMqBridge(Bridge):
         if checker:
             await checker.close()
 
-    async def send(self, bodies: Sequence[bytes]) -> None:
-        name, key = self._topology.exchange, self._topology.routing_key
-        persistent = aio_pika.DeliveryMode.PERSISTENT
+    async def send(self, bodies: Sequence[bytes], label: Label = UNLABELLED) -> None:
+        name, key = self._topology.exchange, label.subject or self._topology.routing_key
+        if label.key is not None:
+            raise SetupError("a RabbitMQ message has no key: give its routing key as --subject")
+        if not name and key != self._topology.queue:
+            raise SetupError(
+                f"without an exchange, the routing key {key!r} would name another queue: "
+                f"leave out --subject, or set pipelines.{self._plan.name}.exchange"
+            )
+        verify(Send(b"", key.encode(), label.headers))
+        message = partial(
+            aio_pika.Message,
+            headers=dict(label.headers),
+            delivery_mode=aio_pika.DeliveryMode.PERSISTENT,
+        )
         async with self._broker.connected() as link:
             channel = await link.call(link.connection.channel(on_return_raises=True))
             exchange = await channel.get_exchange(name, ensure=False)
             for start in range(0, len(bodies), _SEND_WINDOW):
                 confirms = [
-                    exchange.publish(aio_pika.Message(body, delivery_mode=persistent), key)
+                    exchange.publish(message(body), key)
                     for body in bodies[start : start + _SEND_WINDOW]
                 ]
                 try:
                     await link.call(asyncio.gather(*confirms), timeout=_SEND_TIMEOUT)
                 except (ChannelClosed, DeliveryError) as error:
-                    raise self._unsent(error) from None
+                    raise self._unsent(error, key) from None
 
-    def _unsent(self, error: Exception) -> StreamappError:
+    def _unsent(self, error: Exception, key: str) -> StreamappError:
         topology = self._topology
         if isinstance(error, PublishError | ChannelNotFoundEntity):
             return SetupError(
                 f"RabbitMQ has no route from exchange {topology.exchange!r} with the key "
-                f"{topology.routing_key!r}: run `streamapp provision`, or set routing_keys to "
+                f"{key!r}: run `streamapp provision`, or set routing_keys to "
                 f"those that queue {topology.queue} is bound with"
             )
         reason = "a queue is full or down" if isinstance(error, DeliveryError) else explain(error)
         return StreamappError(f"RabbitMQ refused a message, and may have taken others: {reason}")
 
     async def _consume(self, producer: InputProducer, stop: asyncio.Event) -> None:
-        """One consumer's life: until it is lost, or told to stop and through with what it has."""
+        try:
+            await self._consume_queue(producer, stop)
+        except ChannelClosed as refusal:
+            self._fail(explain(refusal))
+
+    async def _consume_queue(self, producer: InputProducer, stop: asyncio.Event) -> None:
         async with self._broker.connected() as link:
             try:
                 await self._topology.bind_given_keys(link)
@@ -135,10 +131,7 @@ class RabbitMqBridge(Bridge):
             except ChannelPreconditionFailed as refusal:
                 refuse_stream(self._topology.queue, refusal)
                 raise
-            if self._problem:
-                log.info("The %s bridge is consuming from RabbitMQ again", self._plan.name)
-            self._problem = ""
-            self._up.set(1)
+            self._working()
             wire, token = link.wire, secrets.token_hex(12)
             watcher = asyncio.create_task(self._watch(link, channel, consumer, stop))
             try:
@@ -200,13 +193,6 @@ class RabbitMqBridge(Bridge):
             )
             arrivals.append((envelope, body))
         return arrivals
-
-    def _fail(self, problem: str) -> None:
-        if problem != self._problem:
-            log.warning("The %s bridge has no RabbitMQ consumer: %s", self._plan.name, problem)
-        self._problem = problem
-        self._up.set(0)
-        self._errors.inc()
 
 
 async def _acknowledge(link: Link, channel: AbstractChannel, last_tag: int) -> None:

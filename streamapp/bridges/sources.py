@@ -1,17 +1,13 @@
-"""Chooses a pipeline's bridge."""
+"""Makes a pipeline's bridge."""
+
+from pkgutil import resolve_name
 
 from streamapp.bridges.base import Bridge
 from streamapp.settings.plans import Plan
+from streamapp.settings.sources import SOURCES
 
 
 def bridge_for(plan: Plan) -> Bridge | None:
-    """None for a pipeline that is fed by Kafka alone. Only the driver in use is imported."""
-    if plan.source == "nats":
-        from streamapp.bridges.nats import nats_bridge
-
-        return nats_bridge(plan)
-    if plan.source == "rabbitmq":
-        from streamapp.bridges.rabbitmq import RabbitMqBridge
-
-        return RabbitMqBridge(plan)
-    return None
+    """None for a pipeline whose producers write to its input topic themselves."""
+    maker = SOURCES[plan.source].bridge
+    return resolve_name(maker)(plan) if maker else None

@@ -3,6 +3,7 @@
 import asyncio
 import io
 import json
+import os
 import re
 import time
 import uuid
@@ -12,14 +13,14 @@ from typing import BinaryIO
 import click
 import msgspec
 
-from streamapp.bridges.base import InputProducer
+from streamapp.bridges.base import Bridge, InputProducer, Label
 from streamapp.bridges.sources import bridge_for
 from streamapp.cli.options import config_option, json_option
 from streamapp.cli.shared import load_settings, print_json, run
 from streamapp.connections.kafka import Kafka
 from streamapp.connections.kafka.layout import TopicLayout
 from streamapp.errors import StreamappError
-from streamapp.records import VERSION, Envelope
+from streamapp.records import MAX_HEADERS, VERSION, Envelope, as_text, bounded_source_key, size_of
 from streamapp.redaction import printable
 from streamapp.settings.plans import Plan, load_plan
 from streamapp.text import as_utf8
@@ -33,13 +34,42 @@ _CHUNK_COUNT = 500
 _CHUNK_BYTES = 4 * 2**20
 
 
+def _headers(_: click.Context, __: click.Parameter, given: Sequence[str]) -> dict[str, str]:
+    headers = {}
+    for text in given:
+        if not (found := re.fullmatch(r"([^\s=:]+)[=:]\s*(.*)", as_text(text), re.DOTALL)):
+            raise click.BadParameter("write each as NAME=VALUE")
+        headers[found[1]] = found[2]
+    if size_of(headers) > MAX_HEADERS:
+        raise click.BadParameter(f"together they are above the limit of {MAX_HEADERS:,} bytes")
+    return headers
+
+
 @click.command()
 @click.argument("pipeline")
 @click.argument("file", type=click.File("rb"))
 @click.option("--raw", is_flag=True, help="Send the whole file, unchanged, as one message.")
+@click.option("--subject", default="", help="The NATS subject, routing key or source topic.")
+@click.option("--key", help="The Kafka record's key.")
+@click.option(
+    "--header",
+    "headers",
+    multiple=True,
+    callback=_headers,
+    metavar="NAME=VALUE",
+    help="A header for each message. Repeat it for more.",
+)
 @json_option
 @config_option
-def send(pipeline: str, file: BinaryIO, raw: bool, as_json: bool) -> None:
+def send(
+    pipeline: str,
+    file: BinaryIO,
+    raw: bool,
+    subject: str,
+    key: str | None,
+    headers: dict[str, str],
+    as_json: bool,
+) -> None:
     """Publish the messages in FILE to the source of PIPELINE. `-` is standard input.
 
     FILE is JSON: one value, a list of them, or one on each line. A pipeline with a `read_file`
@@ -52,25 +82,30 @@ def send(pipeline: str, file: BinaryIO, raw: bool, as_json: bool) -> None:
         if raw
         else (plan.pipeline.read_file or json_bodies)(file)
     )
-    count = run(settings, lambda kafka: _send(plan, kafka, iter(bodies)))
+    bridge = bridge_for(plan)
+    subject = as_text(subject) or (bridge.subject if bridge else "")
+    label = Label(subject, None if key is None else os.fsencode(key), headers)
+    broker = bridge if bridge and bridge.publishes else None
+    count = run(settings, lambda kafka: _send(plan, kafka, broker, iter(bodies), label))
     if not count:
         raise StreamappError(f"{file.name} holds no message. To send an empty one, add --raw")
     if as_json:
         print_json({"pipeline": pipeline, "sent": count})
     else:
-        click.echo(
-            f"Sent {count:,} message{'s' * (count != 1)} to {pipeline} through {plan.source}."
-        )
+        way = plan.source if broker else "kafka"
+        click.echo(f"Sent {count:,} message{'s' * (count != 1)} to {pipeline} through {way}.")
 
 
-async def _send(plan: Plan, kafka: Kafka, bodies: Iterator[bytes]) -> int:
-    bridge, count = bridge_for(plan), 0
+async def _send(
+    plan: Plan, kafka: Kafka, bridge: Bridge | None, bodies: Iterator[bytes], label: Label
+) -> int:
+    count = 0
     if not bridge:
         await TopicLayout(plan, kafka).require()
     try:
         # In a thread, so that a slow pipe does not starve the connection's heartbeats.
         while chunk := await asyncio.to_thread(_take, bodies):
-            await (bridge.send(chunk) if bridge else _write(plan, kafka, chunk))
+            await (bridge.send(chunk, label) if bridge else _write(plan, kafka, chunk, label))
             count += len(chunk)
     except StreamappError as error:
         if count:
@@ -92,10 +127,18 @@ def _take(bodies: Iterator[bytes]) -> list[bytes]:
     return chunk
 
 
-async def _write(plan: Plan, kafka: Kafka, bodies: Sequence[bytes]) -> None:
-    arrivals = [
-        (Envelope(VERSION, f"sent:{uuid.uuid4().hex}", time.time()), body) for body in bodies
-    ]
+async def _write(plan: Plan, kafka: Kafka, bodies: Sequence[bytes], label: Label) -> None:
+    def envelope() -> Envelope:
+        return Envelope(
+            VERSION,
+            f"sent:{uuid.uuid4().hex}",
+            time.time(),
+            label.subject,
+            headers=label.headers,
+            source_key=bounded_source_key(label.key),
+        )
+
+    arrivals = [(envelope(), body) for body in bodies]
     await InputProducer(plan, kafka).write_once(arrivals)
 
 

@@ -1,6 +1,7 @@
 """The worker's settings, section by section."""
 
 import re
+import ssl
 from datetime import datetime
 from ipaddress import ip_network
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
 
+from streamapp.records import MAX_BODY, MAX_READ
 from streamapp.settings.types import LOWER, Duration, Durations, Section, Size, Tls, Words
 
 
@@ -176,11 +178,8 @@ class DlqSettings(Section):
     """How long the index keeps a resolved or discarded dead letter. Open ones stay for ever."""
 
 
-class MonitoringSettings(Section):
-    addr: Annotated[str, AfterValidator(_address)] = "127.0.0.1:6066"
-    """Where the worker serves its pages; ":6066" is every interface."""
-    health_timeout: Annotated[Duration, Field(gt=0)] = 2.0
-    """How long a dependency may take to answer its check."""
+class _Listening(Section):
+    addr: str
 
     @property
     def host(self) -> str:
@@ -189,6 +188,34 @@ class MonitoringSettings(Section):
     @property
     def port(self) -> int:
         return _host_and_port(self.addr)[1]
+
+
+class MonitoringSettings(_Listening):
+    addr: Annotated[str, AfterValidator(_address)] = "127.0.0.1:6066"
+    """Where the worker serves its pages; ":6066" is every interface."""
+    health_timeout: Annotated[Duration, Field(gt=0)] = 2.0
+    """How long a dependency may take to answer its check."""
+
+
+class IngressSettings(_Listening):
+    addr: Annotated[str, AfterValidator(_address)] = "127.0.0.1:6080"
+    """Where pipelines with `source = "http"` take messages; ":6080" is every interface."""
+    max_body: Annotated[Size, Field(ge=1, le=MAX_READ)] = MAX_BODY
+    """The largest body, in bytes. One above the default is kept only as a dead letter."""
+    max_requests: Annotated[int, Field(ge=1, le=500)] = 100
+    """The most requests in flight for one pipeline, in one worker."""
+    cert_file: Path | None = None
+    """Serve HTTPS, with this certificate and its chain."""
+    key_file: Path | None = None
+    """Its key, if that is not in the same file."""
+
+    @property
+    def is_loopback(self) -> bool:
+        return bool(re.fullmatch(r"127(\.\d+){3}|::1|localhost", self.host))
+
+    def tls_context(self) -> ssl.SSLContext | None:
+        files = Tls(cert_file=self.cert_file, key_file=self.key_file)
+        return files.context(ssl.Purpose.CLIENT_AUTH)
 
 
 class ConsoleUser(Section):
@@ -273,6 +300,7 @@ class Settings(Section):
     rabbitmq: RabbitMqSettings | None = None
     dlq: DlqSettings = DlqSettings()
     monitoring: MonitoringSettings = MonitoringSettings()
+    ingress: IngressSettings = IngressSettings()
     console: ConsoleSettings = ConsoleSettings()
     log: LogSettings = LogSettings()
     telemetry: TelemetrySettings = TelemetrySettings()

@@ -1,10 +1,12 @@
 """The settings that every pipeline has."""
 
+import inspect
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, SecretStr, model_validator
 
 from streamapp.pipeline import Ordering
+from streamapp.settings.sources import SourceName
 from streamapp.settings.types import LOWER, Duration, Durations, Section, Size, Words
 
 
@@ -48,13 +50,24 @@ class IsolationSettings(Section):
     lanes: LaneSettings = LaneSettings()
 
 
-class PipelineSettings(IsolationSettings):
+class FeedSettings(Section):
+    """The keys of the later sources, which a team's own ``Settings`` may have too."""
+
+    topic: str | None = None
+    """Kafka: another team's topic to read."""
+    start: Annotated[Literal["earliest", "latest"], LOWER] = "earliest"
+    """Kafka: where to begin in that topic. Only the first start heeds it."""
+    token: Annotated[SecretStr | None, Field(min_length=1)] = None
+    """HTTP: the bearer token that senders must present."""
+
+
+class PipelineSettings(FeedSettings, IsolationSettings):
     """A pipeline's section. A module adds keys of its own in a subclass named ``Settings``."""
 
     module: str | None = None
     """The Python module that defines the pipeline. The shipped pipelines need none."""
-    source: Literal["nats", "rabbitmq", "kafka"] | None = None
-    """What feeds it. Default: `nats` with a subject, `rabbitmq` with a queue, else `kafka`."""
+    source: SourceName | None = None
+    """What feeds it. Default: by its `topic`, `subject` or `queue`, else `kafka`: no bridge."""
 
     subject: str | None = None
     """NATS: the subject to consume. It may have wildcards."""
@@ -89,3 +102,25 @@ class PipelineSettings(IsolationSettings):
     """The most messages in one call of a batch handler."""
     retention: Annotated[Duration, Field(ge=60)] = 14 * 86400.0
     """How long a new input topic keeps a message, and so how far back a replay can reach."""
+
+    @classmethod
+    def _team_keys(cls) -> set[str]:
+        """The names that a subclass has given a meaning of its own."""
+        own = [model for model in cls.__mro__ if model not in PipelineSettings.__mro__]
+        return {key for model in own for key in (*inspect.get_annotations(model), *vars(model))}
+
+    @classmethod
+    def _secret_keys(cls) -> list[str]:
+        """A team's ``token_file`` is not the file of our ``token``."""
+        theirs = cls._team_keys()
+        return [
+            key for key in super()._secret_keys() if key in theirs or f"{key}_file" not in theirs
+        ]
+
+    @model_validator(mode="after")
+    def _uncover_methods(self) -> Self:
+        """pydantic takes a team's method, such as ``start``, for our key's default."""
+        for key in FeedSettings.model_fields:
+            if inspect.isroutine(vars(self).get(key)):
+                del vars(self)[key]
+        return self

@@ -10,7 +10,7 @@ import traceback
 from dataclasses import dataclass, replace
 from functools import cached_property
 from types import ModuleType
-from typing import Any, Literal, get_args
+from typing import Any, TypeVar, get_args
 
 from streamapp import shipped
 from streamapp.dependency import Dependency
@@ -21,7 +21,11 @@ from streamapp.redaction import explain
 from streamapp.settings.backoff import Schedule
 from streamapp.settings.load import validate
 from streamapp.settings.model import Settings
-from streamapp.settings.pipeline import IsolationSettings, PipelineSettings
+from streamapp.settings.pipeline import FeedSettings, IsolationSettings, PipelineSettings
+from streamapp.settings.sources import SOURCES
+from streamapp.settings.types import Section
+
+_Section = TypeVar("_Section", bound=Section)
 
 _READERS = (
     "identity",
@@ -53,15 +57,20 @@ class Plan:
 
     @cached_property
     def isolation(self) -> IsolationSettings:
+        return self._ours(IsolationSettings)
+
+    @cached_property
+    def feed(self) -> FeedSettings:
+        return self._ours(FeedSettings)
+
+    def _ours(self, section: type[_Section]) -> _Section:
         """Where a team's own ``Settings`` declares one of these keys, the key is theirs."""
-        own = [
-            model for model in type(self.options).__mro__ if model not in PipelineSettings.__mro__
-        ]
-        theirs = {key for model in own for key in inspect.get_annotations(model)}
-        ours = IsolationSettings.model_fields.keys() - theirs
-        return IsolationSettings.model_construct(
-            **{key: getattr(self.options, key) for key in ours}
-        )
+        ours = section.model_fields.keys() - self.options._team_keys()
+        return section.model_construct(**{key: getattr(self.options, key) for key in ours})
+
+    def has(self, key: str) -> bool:
+        """Whether one of streamapp's own keys is set in its section."""
+        return bool(getattr(self.feed if key in FeedSettings.model_fields else self.options, key))
 
     @property
     def ordering(self) -> Ordering:
@@ -77,11 +86,9 @@ class Plan:
         return Topics(self.settings.kafka.prefix, self.name)
 
     @property
-    def source(self) -> Literal["nats", "rabbitmq", "kafka"]:
-        options = self.options
-        return options.source or (
-            "nats" if options.subject else "rabbitmq" if options.queue else "kafka"
-        )
+    def source(self) -> str:
+        implied = (name for name, kind in SOURCES.items() if kind.implied and self.has(kind.key))
+        return self.options.source or next(implied, "kafka")
 
     @cached_property
     def schedule(self) -> Schedule:
@@ -99,6 +106,14 @@ def load_plans(settings: Settings) -> list[Plan]:
 
 
 def load_plan(settings: Settings, name: str) -> Plan:
+    """A plan whose dependencies are ready to be used."""
+    plan = read_plan(settings, name)
+    for need in plan.pipeline.needs:
+        need.configure(settings, name)
+    return plan
+
+
+def read_plan(settings: Settings, name: str) -> Plan:
     """The module holds a `Pipeline` of that name, or a function ``build(settings)`` for one."""
     if name not in settings.pipelines:
         known = ", ".join(settings.pipelines) or "none"
@@ -114,8 +129,6 @@ def load_plan(settings: Settings, name: str) -> Plan:
     plan = Plan(_find(module, name, options), options, settings)
     verify(plan)
     _verify_source(plan)
-    for need in plan.pipeline.needs:
-        need.configure(settings, name)
     return plan
 
 
@@ -177,7 +190,7 @@ def verify(plan: Plan) -> None:
             f'pipeline {name}: ordering must be "loose", "retries" or "strict", '
             f"not {pipeline.ordering!r}"
         )
-    if plan.ordering != "loose" and not pipeline.order_key:
+    if plan.ordering != "loose" and not (pipeline.order_key or plan.source == "topic"):
         raise SetupError(
             f'pipeline {name} has ordering = "{plan.ordering}" and no key to order by: '
             "give its Pipeline an order_key"
@@ -192,10 +205,12 @@ def verify(plan: Plan) -> None:
 
 
 def _verify_source(plan: Plan) -> None:
-    if plan.source == "kafka":
-        return
-    key = "subject" if plan.source == "nats" else "queue"
-    if not getattr(plan.options, key):
-        raise SetupError(f"pipelines.{plan.name}.{key} is required with source = {plan.source!r}")
-    if getattr(plan.settings, plan.source) is None:
-        raise SetupError(f"pipeline {plan.name} is fed by {plan.source}: set {plan.source}.url")
+    kind = SOURCES[plan.source]
+    if kind.key and not plan.has(kind.key):
+        taken = getattr(plan.options, kind.key)
+        raise SetupError(
+            f"pipelines.{plan.name}.{kind.key} is required with source = {plan.source!r}"
+            + (", and its module's Settings has that name: rename it there" if taken else "")
+        )
+    if kind.server and getattr(plan.settings, kind.server) is None:
+        raise SetupError(f"pipeline {plan.name} is fed by {plan.source}: set {kind.server}.url")

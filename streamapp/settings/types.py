@@ -102,7 +102,7 @@ class Tls(Section):
     key_file: Path | None = None
     """Its key, if that is not in the same file."""
 
-    def context(self) -> ssl.SSLContext | None:
+    def context(self, purpose: ssl.Purpose = ssl.Purpose.SERVER_AUTH) -> ssl.SSLContext | None:
         named = self.ca_file, self.cert_file, self.key_file
         ca, cert, key = (file and file.expanduser() for file in named)
         files = [file for file in (ca, cert, key) if file]
@@ -111,7 +111,7 @@ class Tls(Section):
         if key and not cert:
             raise SetupError(f"the TLS key {key} is of no use alone: set cert_file beside key_file")
         try:
-            context = ssl.create_default_context(cafile=ca)
+            context = ssl.create_default_context(purpose, cafile=ca)
             if cert:
                 context.load_cert_chain(cert, key, password="")
         except OSError as error:

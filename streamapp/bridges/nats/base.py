@@ -6,7 +6,7 @@ import logging
 from collections.abc import Awaitable, Sequence
 
 from streamapp import metrics
-from streamapp.bridges.base import Bridge, InputProducer
+from streamapp.bridges.base import UNLABELLED, Bridge, InputProducer, Label
 from streamapp.bridges.nats.buffer import WriteBuffer
 from streamapp.connections.nats import Nats
 from streamapp.connections.nats.connection import Connection
@@ -28,6 +28,7 @@ class NatsBridge(Bridge):
     """The reconnect loop and the health of a bridge from NATS."""
 
     name = "nats"
+    publishes = True
 
     def __init__(self, plan: Plan, nats: NatsSettings) -> None:
         self._plan = plan
@@ -50,13 +51,21 @@ class NatsBridge(Bridge):
         self._delay = FIRST_DELAY
         self._failure: Exception | None = None
 
-    async def send(self, bodies: Sequence[bytes]) -> None:
-        require_subject(self._subject, f"pipelines.{self._plan.name}.subject")
+    async def send(self, bodies: Sequence[bytes], label: Label = UNLABELLED) -> None:
+        subject, setting = label.subject or self._subject, f"pipelines.{self._plan.name}.subject"
+        require_subject(subject, "--subject" if label.subject else setting)
+        if not overlap(subject, self._subject):
+            raise SetupError(
+                f"{setting} is {self._subject}, so the pipeline would not get {subject}: "
+                "give a --subject that matches it"
+            )
+        if label.key is not None:
+            raise SetupError("a NATS message has no key: leave out --key")
         limit = (await self._connection.link()).max_payload
         if (largest := max(map(len, bodies), default=0)) > limit:
             raise too_large(largest, limit)
-        messages = [(body, dict[str, str]()) for body in bodies]
-        for error in await publish(self._connection, self._subject, messages, core=self._core):
+        messages = [(body, label.headers) for body in bodies]
+        for error in await publish(self._connection, subject, messages, core=self._core):
             if error:
                 raise error
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 
 from streamapp import metrics
-from streamapp.bridges.base import InputProducer
+from streamapp.bridges.base import UNLABELLED, InputProducer, Label
 from streamapp.bridges.nats.base import NatsBridge
 from streamapp.bridges.nats.copies import Copies
 from streamapp.bridges.nats.deliveries import Deliveries
@@ -58,9 +58,9 @@ class JetStreamBridge(NatsBridge):
             self._deliveries = Deliveries(self._source)
             self._show(None)
 
-    async def send(self, bodies: Sequence[bytes]) -> None:
+    async def send(self, bodies: Sequence[bytes], label: Label = UNLABELLED) -> None:
         try:
-            await super().send(bodies)
+            await super().send(bodies, label)
         except NoResponder:
             raise SetupError(
                 f"no NATS stream holds {self._subject}: run `streamapp provision` first"

@@ -19,7 +19,8 @@ from streamapp.dependency import Finding
 from streamapp.settings.model import KafkaSettings
 
 _RESOURCE = "Kafka access"
-_BITS = {"Read": 1 << 3, "Write": 1 << 4, "DescribeConfigs": 1 << 10}
+_REMEDY = "`streamapp provision --dry-run` prints the ACLs to add"
+BITS = {"Read": 1 << 3, "Write": 1 << 4, "DescribeConfigs": 1 << 10}
 _TEXT, _NUMBERS = String("utf-8"), Array(Int32)
 
 
@@ -30,19 +31,18 @@ async def survey_acls(
     granted = await _on_topics(admin, topics)
     lacking = {
         operation: _some(denied)
-        for operation, bit in _BITS.items()
+        for operation, bit in BITS.items()
         if (denied := sorted(topic for topic, bits in granted.items() if not bits & bit))
     }
     wants = [f"{operation} on {where}" for operation, where in lacking.items()]
-    if not await _may_join(admin, settings.prefix):
+    if not await may_join(admin, settings.prefix):
         wants.append(f"Read on the group {settings.prefix}")
     if not wants:
         return []
     detail = f"this user lacks {'; '.join(wants)}"
     if len(wants) == 1 and "DescribeConfigs" in lacking:
         return [Finding(_RESOURCE, "warning", f"{detail}, so retention goes unchecked: allow it")]
-    remedy = "`streamapp provision --dry-run` prints the ACLs to add"
-    return [Finding(_RESOURCE, "wrong", f"{detail}. {remedy}", command=_commands(settings))]
+    return [Finding(_RESOURCE, "wrong", f"{detail}. {_REMEDY}", command=_commands(settings))]
 
 
 def as_administrator(command: str, settings: KafkaSettings) -> str:
@@ -50,17 +50,28 @@ def as_administrator(command: str, settings: KafkaSettings) -> str:
     return f"{command} ${{KAFKA_ADMIN:---bootstrap-server {settings.brokers[0]}}}"
 
 
+def denial(settings: KafkaSettings, operation: str, kind: str, name: str) -> Finding:
+    """For one right on one ``topic`` or ``group`` outside the pipelines' own."""
+    detail = f"this user lacks {operation} on the {kind} {name}. {_REMEDY}"
+    command = _allow(settings, f"--{kind} {name} --operation {operation}")
+    return Finding(f"{_RESOURCE} to the {kind} {name}", "wrong", detail, command=command)
+
+
 def _commands(settings: KafkaSettings) -> str:
-    sasl, prefix = settings.sasl, settings.prefix
-    user = shlex.quote(f"User:{sasl.username}") if sasl else '"User:${KAFKA_USER:?}"'
-    operations = " ".join(f"--operation {operation}" for operation in _BITS)
+    operations = " ".join(f"--operation {operation}" for operation in BITS)
     return "\n".join(
-        as_administrator(f"kafka-acls.sh --add --allow-principal {user} {grant}", settings)
+        _allow(settings, grant)
         for grant in (
-            f"--topic {prefix}. --resource-pattern-type prefixed {operations}",
-            f"--group {prefix} --operation Read",
+            f"--topic {settings.prefix}. --resource-pattern-type prefixed {operations}",
+            f"--group {settings.prefix} --operation Read",
         )
     )
+
+
+def _allow(settings: KafkaSettings, grant: str) -> str:
+    sasl = settings.sasl
+    user = shlex.quote(f"User:{sasl.username}") if sasl else '"User:${KAFKA_USER:?}"'
+    return as_administrator(f"kafka-acls.sh --add --allow-principal {user} {grant}", settings)
 
 
 def _some(topics: list[str]) -> str:
@@ -70,7 +81,7 @@ def _some(topics: list[str]) -> str:
 async def _on_topics(admin: Admin, topics: Collection[str]) -> dict[str, int]:
     """Each topic's permitted operations as bits, where the broker tells."""
     try:
-        response = await admin.ask(_TopicRights(list(topics)))
+        response = await admin.ask(TopicRights(list(topics)))
     except NotImplementedError:  # before Kafka 2.3
         return {}
     denied = TopicAuthorizationFailedError.errno
@@ -81,7 +92,7 @@ async def _on_topics(admin: Admin, topics: Collection[str]) -> dict[str, int]:
     }
 
 
-async def _may_join(admin: Admin, group: str) -> bool:
+async def may_join(admin: Admin, group: str) -> bool:
     with contextlib.suppress(GroupCoordinatorNotAvailableError, NotImplementedError):
         try:
             coordinator = await admin.find_coordinator(group)
@@ -89,7 +100,7 @@ async def _may_join(admin: Admin, group: str) -> bool:
             return False
         response = await admin.ask(_GroupRights([group]), coordinator)
         [(code, *_, bits)] = response.groups
-        return bool(code or bits <= 0 or bits & _BITS["Read"])
+        return bool(code or bits <= 0 or bits & BITS["Read"])
     return True
 
 
@@ -134,7 +145,7 @@ class _Metadata(RequestStruct):  # type: ignore[misc]
     )
 
 
-class _TopicRights(Request[_Metadata]):  # type: ignore[misc]
+class TopicRights(Request[_Metadata]):  # type: ignore[misc]
     API_KEY = 3
 
     def __init__(self, topics: list[str]) -> None:

@@ -9,10 +9,13 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iter
 from typing import Any
 
 from aiokafka.errors import (
+    CorruptRecordException,
     GroupAuthorizationFailedError,
     KafkaConnectionError,
     KafkaError,
+    MessageSizeTooLargeError,
     NodeNotReadyError,
+    RecordListTooLargeError,
     TopicAuthorizationFailedError,
     UnknownTopicOrPartitionError,
 )
@@ -23,6 +26,7 @@ from streamapp.connections.kafka.diagnosis import diagnose
 from streamapp.connections.kafka.internals import (
     Admin,
     Consumer,
+    InvalidRecordError,
     Producer,
     apply_patches,
     close_quietly,
@@ -40,6 +44,8 @@ TIMEOUT = 10.0
 FETCH_BYTES = 8 * 2**20
 _THROTTLED_BATCH = 2**15
 """A quota's silence grows with the request, and keeps this worker's other writes waiting too."""
+_TOO_LARGE = MessageSizeTooLargeError, RecordListTooLargeError
+_REJECTIONS = (*_TOO_LARGE, InvalidRecordError, CorruptRecordException)
 
 apply_patches()
 
@@ -50,6 +56,14 @@ class PartlyWritten(DependencyDown):
     def __init__(self, reason: str, confirmed: int) -> None:
         super().__init__("kafka", reason)
         self.confirmed = confirmed
+
+
+class Rejected(PartlyWritten):
+    """The broker is well, and has refused a batch for what is in it."""
+
+    def __init__(self, error: Exception, confirmed: int) -> None:
+        super().__init__(explain(error), confirmed)
+        self.too_large = isinstance(error, _TOO_LARGE)
 
 
 class Kafka(Dependency):
@@ -95,17 +109,22 @@ class Kafka(Dependency):
         try:
             async with self._producing() as producer:
                 async with asyncio.timeout(TIMEOUT):
-                    if partition not in await producer.partitions_for(topic):
+                    if not await producer.finds(topic, partition):
                         raise DependencyDown("kafka", f"{topic} has no partition {partition}")
                 for batch in _batches(producer, records, self._throttle):
                     # One at a time: a later batch must not land ahead of one that failed.
                     async with self._throttle.timeout(TIMEOUT):
                         asked = time.time()
-                        confirmed = await producer.append(batch, topic, partition)
+                        try:
+                            confirmed = await producer.append(batch, topic, partition)
+                        except _REJECTIONS as error:
+                            raise Rejected(error, count) from None
                     offset = confirmed.offset + batch.record_count() - 1
                     count += batch.record_count()
                     if confirmed.timestamp > 0:  # the broker stamps this topic's records itself
                         clock.learn(confirmed.timestamp / 1000, asked)
+        except Rejected:
+            raise
         except DependencyDown as down:
             raise PartlyWritten(down.reason, count) from None
         finally:
@@ -120,20 +139,31 @@ class Kafka(Dependency):
         counts = await self._counts.ask(topics)
         return {topic: counts[topic] for topic in topics if topic in counts}
 
+    async def until_known(self, topic: str) -> None:
+        """Brokers hear of a new topic after the controller: seconds after, if they are busy."""
+        deadline = time.monotonic() + TIMEOUT
+        while not (await self.partition_counts([topic])).get(topic):
+            if time.monotonic() > deadline:
+                raise DependencyDown(self.name, f"the topic {topic} is not there yet")
+            await asyncio.sleep(0.2)
+
     async def _count_partitions(self, topics: Set[str]) -> dict[str, int]:
-        request = MetadataRequest(list(topics), allow_auto_topic_creation=False)
+        response = await self.ask(MetadataRequest(list(topics), allow_auto_topic_creation=False))
+        return {
+            name: len(partitions)
+            for code, name, *_, partitions in response.topics
+            if code in (0, UnknownTopicOrPartitionError.errno)
+        }
+
+    async def ask(self, request: Any) -> Any:
+        """Any one broker's answer, over a connection that stays open."""
         async with self._producing() as producer:
             client = producer.client
             brokers = [broker.nodeId for broker in client.cluster.brokers()]
             for broker in random.sample(brokers, len(brokers)):
                 # The others can answer as well, and aiokafka gives each the usual timeout.
                 with contextlib.suppress(KafkaError):
-                    response = await client.send(broker, request)
-                    return {
-                        name: len(partitions)
-                        for code, name, *_, partitions in response.topics
-                        if code in (0, UnknownTopicOrPartitionError.errno)
-                    }
+                    return await client.send(broker, request)
             raise ConnectionError("no broker answers")
 
     @contextlib.asynccontextmanager
@@ -165,7 +195,7 @@ class Kafka(Dependency):
             yield admin
 
     @contextlib.asynccontextmanager
-    async def as_outage(self) -> AsyncIterator[None]:
+    async def as_outage(self, group: str = "") -> AsyncIterator[None]:
         """Failures within the block become `DependencyDown`, with their real reason."""
         try:
             yield
@@ -175,7 +205,7 @@ class Kafka(Dependency):
             reason = await diagnose(self.client_options()) or explain(error)
             raise DependencyDown(self.name, reason) from None
         except GroupAuthorizationFailedError:
-            reason = f"this user lacks Read on the group {self.settings.prefix}"
+            reason = f"this user lacks Read on the group {group or self.settings.prefix}"
             raise DependencyDown(self.name, reason) from None
         except TopicAuthorizationFailedError as error:
             reason = f"this user is denied a topic, which `streamapp check` names: {explain(error)}"

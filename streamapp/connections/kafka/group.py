@@ -18,14 +18,13 @@ class GroupConsumer(Consumer):
     gone to others. So heartbeats have a deadline of their own here.
     """
 
-    def __init__(self, kafka: Kafka, assignor: object) -> None:
+    def __init__(self, kafka: Kafka, assignor: object, **changes: object) -> None:
         session = self._session_timeout = kafka.settings.session_timeout
         self._heard = time.monotonic()
-        rebalance = session + 2 * REBALANCE_GRACE
+        rebalance = self._rebalance_timeout = session + 2 * REBALANCE_GRACE
         # A join is answered only when the rebalance is over.
         options = kafka.client_options() | {"request_timeout_ms": int((rebalance + 2) * 1000)}
-        super().__init__(
-            **options,
+        options.update(
             group_id=kafka.settings.prefix,
             partition_assignment_strategy=[assignor],
             enable_auto_commit=False,
@@ -39,6 +38,7 @@ class GroupConsumer(Consumer):
             fetch_max_bytes=FETCH_BYTES,
             consumer_timeout_ms=5000,
         )
+        super().__init__(**options | changes)
 
     async def connect(self) -> None:
         async with asyncio.timeout(TIMEOUT):
@@ -49,6 +49,11 @@ class GroupConsumer(Consumer):
     def renew_session(self, since: float) -> None:
         """The coordinator counted this worker as a member at that monotonic time, or later."""
         self._heard = since
+
+    @property
+    def is_cut_off(self) -> bool:
+        """It has not been heard for longer than a rebalance could explain."""
+        return time.monotonic() - self._heard > self._session_timeout + self._rebalance_timeout
 
     @property
     def may_be_evicted(self) -> bool:

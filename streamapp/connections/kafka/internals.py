@@ -19,7 +19,7 @@ from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.client import AIOKafkaClient
 from aiokafka.conn import AIOKafkaConnection, CloseReason
 from aiokafka.consumer.fetcher import Fetcher, FetchError
-from aiokafka.errors import KafkaConnectionError, KafkaError
+from aiokafka.errors import BrokerResponseError, KafkaConnectionError, KafkaError, kafka_errors
 from aiokafka.protocol.fetch import FetchRequest
 from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.protocol.produce import ProduceRequest
@@ -41,6 +41,12 @@ _RECORD_COST = 300
 _TRAFFIC: dict[type, Traffic] = {ProduceRequest: "writes", FetchRequest: "reads"}
 
 _Room: TypeAlias = Callable[[TopicPartition], int]
+
+
+class InvalidRecordError(BrokerResponseError):  # type: ignore[misc]
+    """aiokafka takes this for an unknown error of the broker's."""
+
+    errno, message = 87, "INVALID_RECORD"
 
 
 class Fetched(NamedTuple):
@@ -72,6 +78,11 @@ class Consumer(AIOKafkaConsumer):  # type: ignore[misc]
             for partition, (offset, count) in found.items()
             if offset >= 0
         }
+
+    def positions(self, partitions: Iterable[TopicPartition]) -> dict[TopicPartition, int]:
+        """`position` without a wait, in which more records could be handed out or revoked."""
+        state_of = self._subscription._assigned_state
+        return {partition: state_of(partition).position for partition in partitions}
 
     @property
     def throttle(self) -> Throttle:
@@ -166,6 +177,12 @@ class Consumer(AIOKafkaConsumer):  # type: ignore[misc]
 class Producer(AIOKafkaProducer):  # type: ignore[misc]
     """aiokafka's producer, with a way to stop while the broker is away."""
 
+    async def finds(self, topic: str, partition: int) -> bool:
+        """Asks again before it says no, since partitions can be added."""
+        if partition not in await self.partitions_for(topic):
+            await self.client.force_metadata_update()
+        return partition in await self.partitions_for(topic)
+
     async def append(self, batch: Any, topic: str, partition: int) -> Any:
         """`send_batch` without its timeout for the wait in line, which a quota can exceed."""
         place = TopicPartition(topic, partition)
@@ -197,6 +214,7 @@ async def close_quietly(close: Callable[[], Awaitable[object]]) -> None:
 
 
 def apply_patches() -> None:
+    kafka_errors.setdefault(InvalidRecordError.errno, InvalidRecordError)
     aiokafka.client.MetadataRequest = _asking_only
     aiokafka.consumer.fetcher.MemoryRecords = _Records
     aiokafka.consumer.consumer.Fetcher = _Fetcher

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -19,6 +19,7 @@ from aiokafka.errors import (
 from streamapp.connections.kafka import acls
 from streamapp.connections.kafka.client import TIMEOUT, Kafka
 from streamapp.connections.kafka.control import ControlTopic
+from streamapp.connections.kafka.internals import Admin
 from streamapp.connections.kafka.replicas import ENOUGH, default_replicas
 from streamapp.dependency import Dependency, Finding
 from streamapp.errors import DependencyDown, SetupError
@@ -100,12 +101,7 @@ class TopicLayout(Dependency):
         missing = [topic for name, topic in self._wanted.items() if name not in self.found]
         create = partial(self._create, missing, replicas)
         findings = list(self._denials)
-        for topic in missing:
-            recipe = _command(topic, replicas)
-            command = acls.as_administrator(f"{recipe} --if-not-exists", self._kafka.settings)
-            findings.append(
-                Finding(f"Kafka topic {topic.name}", "missing", recipe, create, command)
-            )
+        findings += [missing_topic(self._kafka, topic, replicas, create) for topic in missing]
         findings += [self._judge(topic) for topic in self.found.values()]
         if missing or any(finding.state == "wrong" for finding in self._denials):
             return findings
@@ -133,14 +129,7 @@ class TopicLayout(Dependency):
             replicas = self._kafka.settings.replication
             if missing := self._wanted.keys() - {described["topic"] for described in known}:
                 replicas = replicas or await default_replicas(admin, visible, min(missing))
-            resources = [
-                ConfigResource(ConfigResourceType.TOPIC, described["topic"]) for described in known
-            ]
-            configs = {
-                name: {entry[0]: entry[1] for entry in entries}
-                for response in await admin.describe_configs(resources)
-                for _, _, _, name, entries in response.resources
-            }
+            configs = await configs_of(admin, [described["topic"] for described in known])
         self.found = {
             described["topic"]: Topic(
                 described["topic"],
@@ -158,31 +147,8 @@ class TopicLayout(Dependency):
         """The first finding's call creates them all, in one request."""
         if not topics:
             return
-        new = [
-            NewTopic(topic.name, topic.partitions, replicas, topic_configs=_config(topic, replicas))
-            for topic in topics
-        ]
-        async with self._kafka.admin() as admin:
-            response = await admin.create_topics(new)
-        for name, code, *message in response.topic_errors:
-            error = for_code(code)
-            if code and error.retriable:
-                raise DependencyDown("kafka", f"cannot create {name} yet: {error.__name__}")
-            if error is InvalidReplicationFactorError and not self._kafka.settings.replication:
-                raise DependencyDown(
-                    "kafka",
-                    f"too few brokers are up for {replicas} replicas of {name}. "
-                    "Start the others, or set kafka.replication",
-                )
-            if code and error is not TopicAlreadyExistsError:
-                denied = error is TopicAuthorizationFailedError
-                raise SetupError(
-                    f"cannot create the Kafka topic {name}: "
-                    f"{'this user is not permitted to' if denied else message[0]}. "
-                    f"An administrator must create it: "
-                    f"{_command(self._wanted[name], replicas)}. "
-                    "`streamapp provision --dry-run` lists all that is missing"
-                )
+        new = list(topics)
+        await create_topics(self._kafka, new, replicas)
         topics.clear()
         # Brokers hear of a new topic after the controller: seconds after, if they are busy.
         deadline = time.monotonic() + TIMEOUT
@@ -258,6 +224,54 @@ class TopicLayout(Dependency):
             f"{_in_words(self._layout)}. Go back to those, or drain the pipeline and start afresh "
             "under a new kafka.prefix",
         )
+
+
+async def configs_of(admin: Admin, topics: Iterable[str]) -> dict[str, dict[str, str]]:
+    """Empty for a topic on which this user lacks DescribeConfigs."""
+    resources = [ConfigResource(ConfigResourceType.TOPIC, topic) for topic in topics]
+    return {
+        name: {entry[0]: entry[1] for entry in entries}
+        for response in await admin.describe_configs(resources)
+        for _, _, _, name, entries in response.resources
+    }
+
+
+def missing_topic(
+    kafka: Kafka, topic: Topic, replicas: int, create: Callable[[], Awaitable[None]]
+) -> Finding:
+    recipe = _command(topic, replicas)
+    command = acls.as_administrator(f"{recipe} --if-not-exists", kafka.settings)
+    return Finding(f"Kafka topic {topic.name}", "missing", recipe, create, command)
+
+
+async def create_topics(kafka: Kafka, topics: Sequence[Topic], replicas: int) -> None:
+    """In one request. One that exists already stays as it is."""
+    wanted = {topic.name: topic for topic in topics}
+    new = [
+        NewTopic(topic.name, topic.partitions, replicas, topic_configs=_config(topic, replicas))
+        for topic in topics
+    ]
+    async with kafka.admin() as admin:
+        response = await admin.create_topics(new)
+    for name, code, *message in response.topic_errors:
+        error = for_code(code)
+        if code and error.retriable:
+            raise DependencyDown("kafka", f"cannot create {name} yet: {error.__name__}")
+        if error is InvalidReplicationFactorError and not kafka.settings.replication:
+            raise DependencyDown(
+                "kafka",
+                f"too few brokers are up for {replicas} replicas of {name}. "
+                "Start the others, or set kafka.replication",
+            )
+        if code and error is not TopicAlreadyExistsError:
+            denied = error is TopicAuthorizationFailedError
+            raise SetupError(
+                f"cannot create the Kafka topic {name}: "
+                f"{'this user is not permitted to' if denied else message[0]}. "
+                f"An administrator must create it: "
+                f"{_command(wanted[name], replicas)}. "
+                "`streamapp provision --dry-run` lists all that is missing"
+            )
 
 
 def _wanted(plan: Plan) -> list[Topic]:

@@ -4,6 +4,8 @@ import json
 import logging
 import shlex
 from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from aio_pika.abc import AbstractChannel
@@ -41,7 +43,7 @@ class Topology:
         self._queue_hidden = self._exchange_hidden = False
         self._reviewed: Finding | None = None
         """The queue is reviewed only once, because each refusal is an error in the broker's log."""
-        _verify_names(self.queue, self.exchange, self._keys)
+        verify_names(self.queue, self.exchange, self._keys)
 
     @property
     def routing_key(self) -> str:
@@ -75,8 +77,10 @@ class Topology:
         resource = f"RabbitMQ binding of {self.queue} to {self.exchange}"
         if self._unbound or "missing" in (exchange.state, queue.state):
             ends = {"source": self.exchange, "destination": self.queue, "destination_type": "queue"}
-            command = self._command(
-                "bindings", *({**ends, "routing_key": routing_key} for routing_key in self._keys)
+            command = _command(
+                self._broker,
+                "bindings",
+                *({**ends, "routing_key": routing_key} for routing_key in self._keys),
             )
             findings.append(Finding(resource, "missing", self._wanted_binding, self._bind, command))
         elif self._options.exchange_type == "direct" and not self._keys_given:
@@ -120,11 +124,8 @@ class Topology:
         try:
             await self._find_exchange(link)
         except ChannelNotFoundEntity:
-            exchange = {"name": self.exchange, "type": self._options.exchange_type, **_DURABLE}
-            command = self._command("exchanges", exchange)
-            return Finding(
-                resource, "missing", self._wanted_exchange, self._create_exchange, command
-            )
+            missing = missing_exchange(self._broker, self.exchange, self._options.exchange_type)
+            return replace(missing, create=self._create_exchange)
         return Finding(resource, "ok", "this user may not look at it" * self._exchange_hidden)
 
     async def _survey_queue(self, link: Link) -> Finding:
@@ -143,7 +144,7 @@ class Topology:
                 raise DependencyDown(NAME, explain(refusal)) from None
             self._reviewed = None
             queue = {"name": self.queue, "arguments": self._arguments, **_DURABLE}
-            command = self._command("queues", queue)
+            command = _command(self._broker, "queues", queue)
             return Finding(resource, "missing", self._wanted_queue, self._create_queue, command)
         except ChannelClosed as refusal:
             remedy = "the user needs read permission on it, and it must not be exclusive"
@@ -160,7 +161,7 @@ class Topology:
 
     @property
     def _wanted_exchange(self) -> str:
-        return f"a durable {self._options.exchange_type} exchange named {self.exchange}"
+        return _wanted_exchange(self.exchange, self._options.exchange_type)
 
     @property
     def _wanted_queue(self) -> str:
@@ -171,18 +172,8 @@ class Topology:
         keys = ", ".join(map(repr, self._keys))
         return f"a binding of queue {self.queue} to exchange {self.exchange} for {keys}"
 
-    def _command(self, kind: str, *definitions: Mapping[str, object]) -> str:
-        """An import only adds, and unlike rabbitmqadmin it needs no plugin."""
-        common = {"vhost": self._broker.vhost, "arguments": {}}
-        text = json.dumps({kind: [{**common, **definition} for definition in definitions]})
-        return f"printf %s {shlex.quote(text)} | rabbitmqctl import_definitions"
-
     async def _create_exchange(self) -> None:
-        kind = self._options.exchange_type
-        await self._create(
-            self._wanted_exchange,
-            lambda channel: channel.declare_exchange(self.exchange, kind, durable=True),
-        )
+        await _create_exchange(self._broker, self.exchange, self._options.exchange_type)
         self._unbound = True
 
     async def _create_queue(self) -> None:
@@ -220,20 +211,52 @@ class Topology:
                 raise _ask_for(wanted, refusal) from None
 
 
+def missing_exchange(broker: Broker, name: str, kind: str) -> Finding:
+    return Finding(
+        f"RabbitMQ exchange {name}",
+        "missing",
+        _wanted_exchange(name, kind),
+        partial(_create_exchange, broker, name, kind),
+        _command(broker, "exchanges", {"name": name, "type": kind, **_DURABLE}),
+    )
+
+
+def _wanted_exchange(name: str, kind: str) -> str:
+    return f"a durable {kind} exchange named {name}"
+
+
+async def _create_exchange(broker: Broker, name: str, kind: str) -> None:
+    async with broker.connected() as link:
+        try:
+            await link.on_channel(
+                lambda channel: channel.declare_exchange(name, kind, durable=True)
+            )
+        except ChannelClosed as refusal:
+            raise _ask_for(_wanted_exchange(name, kind), refusal) from None
+
+
+def _command(broker: Broker, kind: str, *definitions: Mapping[str, object]) -> str:
+    """An import only adds, and unlike rabbitmqadmin it needs no plugin."""
+    common = {"vhost": broker.vhost, "arguments": {}}
+    text = json.dumps({kind: [{**common, **definition} for definition in definitions]})
+    return f"printf %s {shlex.quote(text)} | rabbitmqctl import_definitions"
+
+
 def _ask_for(wanted: str, refusal: Exception) -> SetupError:
     return SetupError(
         f"RabbitMQ refused: {explain(refusal)}. Have an administrator create {wanted}"
     )
 
 
-def _verify_names(queue: str, exchange: str, keys: list[str]) -> None:
+def verify_names(queue: str, exchange: str, keys: list[str]) -> None:
     try:
         spec.Queue.Bind(queue=queue, exchange=exchange)
         if any(len(name.encode()) > 255 for name in (queue, *keys)):
             raise ValueError("a name is too long")
     except ValueError as error:
+        what = f"queue {queue[:100]!r}" if queue else f"exchange {exchange[:100]!r}"
         raise SetupError(
-            f"cannot use the RabbitMQ queue {queue[:100]!r} ({error}): names may have only ASCII "
+            f"cannot use the RabbitMQ {what} ({error}): names may have only ASCII "
             "letters, digits, spaces and -_.:@#,/+ characters. An exchange's name has at most 127 "
             "bytes, and a queue's name or a routing key at most 255"
         ) from None

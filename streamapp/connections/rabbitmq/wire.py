@@ -19,6 +19,7 @@ _FRAME = struct.Struct(">BHI")  # kind, channel, size; then the payload and one 
 _METHOD, _HEADER, _BODY, _HEARTBEAT = 1, 2, 3, 8
 _BASIC_DELIVER = struct.pack(">HH", 60, 60)
 _CONNECTION_CLOSE = struct.pack(">HH", 10, 50)
+_BLOCKED, _UNBLOCKED = struct.pack(">HH", 10, 60), struct.pack(">HH", 10, 61)
 _HEARTBEAT_FRAME = _FRAME.pack(_HEARTBEAT, 0, 0) + b"\xce"
 _HEARTBEAT_GRACE = 2
 
@@ -44,6 +45,8 @@ class Wire(asyncio.StreamReaderProtocol):
         """Set when there are deliveries to take, or the connection is lost."""
         self.established = False
         """The handshake is over."""
+        self.blocked = ""
+        """The alarm for which the broker has stopped reading from this publisher."""
         self._socket: asyncio.Transport | None = None
         self._heartbeat = heartbeat
         self._silent_seconds = 0
@@ -113,6 +116,10 @@ class Wire(asyncio.StreamReaderProtocol):
             else:
                 if kind == _METHOD and data.startswith(_CONNECTION_CLOSE, start):
                     self.lose(short_text(data, start + 6)[0])
+                elif kind == _METHOD and data.startswith(_BLOCKED, start):
+                    self.blocked = short_text(data, start + 4)[0] or "no reason given"
+                elif kind == _METHOD and data.startswith(_UNBLOCKED, start):
+                    self.blocked = ""
                 super().data_received(data[at : end + 1])
             at = end + 1
         self._unread = data[at:]

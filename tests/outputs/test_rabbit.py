@@ -1,0 +1,109 @@
+"""`Rabbit`."""
+
+import asyncio
+
+import aio_pika
+import pytest
+
+from streamapp import DependencyDown, Rabbit, TransientError
+from streamapp.errors import Unavailable
+from streamapp.output import Send
+from tests.support.proxy import Proxy
+from tests.support.waiting import eventually
+
+
+@pytest.fixture
+async def channel(site):
+    async with await aio_pika.connect(site.stack.rabbitmq_url) as connection:
+        yield (channel := await connection.channel())
+        await channel.exchange_delete(site.name)
+
+
+async def bound(site, channel, key="#", **arguments):
+    queue = await channel.declare_queue(exclusive=True, arguments=arguments)
+    await queue.bind(site.name, key)
+    return queue
+
+
+async def drained(queue):
+    messages = []
+    while message := await queue.get(no_ack=True, fail=False):
+        messages.append(message)
+    return messages
+
+
+async def passes(output):
+    try:
+        await output.check()
+    except DependencyDown:
+        return False
+    return True
+
+
+async def test_messages_arrive_in_order_and_checks_deliver_nothing(site, ready, channel):
+    output = await ready(Rabbit(site.name))
+    queue = await bound(site, channel)
+    await output.check()
+    sends = [Send(b"%d" % n, b"k%d" % (n % 3), {"A": "b"}, f"id{n}") for n in range(10)]
+    await output.deliver(sends)
+    messages = await drained(queue)
+    assert [
+        Send(got.body, got.routing_key.encode(), got.headers, got.message_id) for got in messages
+    ] == sends
+    assert {message.delivery_mode for message in messages} == {2}
+
+
+async def test_an_unroutable_message_fails_only_its_own_sender(site, ready, channel):
+    output = await ready(Rabbit(site.name))
+    queue = await bound(site, channel, "known")
+    calls = [output.send(key, key=key) for key in ("known", "unknown", "known")]
+    first, error, last = await asyncio.gather(*calls, return_exceptions=True)
+    assert (first, type(error), last) == (None, TransientError, None)
+    assert "no route" in str(error) and "'unknown'" in str(error)
+    assert len(await drained(queue)) == 2
+    await output.check()
+
+
+async def test_a_full_queue_and_a_deleted_exchange_are_outages(site, ready, channel):
+    output = await ready(Rabbit(site.name))
+    await bound(site, channel, **{"x-max-length": 0, "x-overflow": "reject-publish"})
+    with pytest.raises(Unavailable, match="a queue is full"):
+        await output.send(b"1")
+    assert not await passes(output)
+
+    await channel.exchange_delete(site.name)
+    errors = await asyncio.gather(*map(output.send, range(20)), return_exceptions=True)
+    assert all(isinstance(error, Unavailable) for error in errors), errors
+    assert any("no exchange" in error.reason for error in errors)
+    assert not await passes(output)
+    assert not await passes(output)  # on a new connection, if the refusals cost the first
+    assert await output.survey() == []
+    await channel.declare_exchange(site.name, "fanout")
+    queue = await bound(site, channel)
+    await output.check()
+    await output.send(b"2")
+    assert [message.body for message in await drained(queue)] == [b"2"]
+
+
+async def test_a_lost_confirm_is_an_outage_and_a_cancelled_send_harms_no_other(
+    site, ready, channel
+):
+    with Proxy(site.stack.rabbitmq_url) as proxy:
+        site.configure({"rabbitmq.url": proxy.url})
+        output = await ready(Rabbit(site.name))
+        queue = await bound(site, channel)
+        await output.send(b"first")
+        cancelled, kept = (asyncio.create_task(output.send(body)) for body in (b"a", b"kept"))
+        await asyncio.sleep(0)  # one turn of the loop, in which both begin
+        cancelled.cancel()
+        await kept
+        assert b"kept" in [message.body for message in await drained(queue)]
+
+        proxy.lose_reply(b"unconfirmed")
+        with pytest.raises(Unavailable):
+            await output.send(b"unconfirmed")
+        proxy.refuse()
+        assert not await passes(output)
+        proxy.heal()
+        await eventually(lambda: passes(output))
+        await output.send(b"again")
