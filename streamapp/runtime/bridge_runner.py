@@ -25,6 +25,10 @@ class BridgeRunner:
         self._ends = ends
 
     async def run(self, stop: asyncio.Event) -> None:
+        async with self._bridge.standing_by():
+            await self._run(stop)
+
+    async def _run(self, stop: asyncio.Event) -> None:
         with metrics.BRIDGE_ACTIVE.labels(self._plan.name).track_inprogress():
             while not (stop.is_set() or all(end.provisioned.is_set() for end in self._ends)):
                 await asyncio.sleep(0.05)
