@@ -1,7 +1,7 @@
 """The settings that every pipeline has."""
 
 import inspect
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, SecretStr, model_validator
 
@@ -103,11 +103,18 @@ class PipelineSettings(FeedSettings, IsolationSettings):
     retention: Annotated[Duration, Field(ge=60)] = 14 * 86400.0
     """How long a new input topic keeps a message, and so how far back a replay can reach."""
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        """pydantic would take a team's method or property, such as ``start``, for our default."""
+        super().__init_subclass__(**options)
+        later = FeedSettings.model_fields.keys() | IsolationSettings.model_fields.keys()
+        if taken := [key for key in later if hasattr(vars(cls).get(key), "__get__")]:
+            cls.__annotations__ = dict.fromkeys(taken, ClassVar) | inspect.get_annotations(cls)
+
     @classmethod
     def _team_keys(cls) -> set[str]:
         """The names that a subclass has given a meaning of its own."""
         own = [model for model in cls.__mro__ if model not in PipelineSettings.__mro__]
-        return {key for model in own for key in (*inspect.get_annotations(model), *vars(model))}
+        return {key for model in own for key in inspect.get_annotations(model)}
 
     @classmethod
     def _secret_keys(cls) -> list[str]:
@@ -116,11 +123,3 @@ class PipelineSettings(FeedSettings, IsolationSettings):
         return [
             key for key in super()._secret_keys() if key in theirs or f"{key}_file" not in theirs
         ]
-
-    @model_validator(mode="after")
-    def _uncover_methods(self) -> Self:
-        """pydantic takes a team's method, such as ``start``, for our key's default."""
-        for key in FeedSettings.model_fields:
-            if inspect.isroutine(vars(self).get(key)):
-                del vars(self)[key]
-        return self

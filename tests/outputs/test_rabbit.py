@@ -8,6 +8,8 @@ import pytest
 from streamapp import DependencyDown, Rabbit, TransientError
 from streamapp.errors import Unavailable
 from streamapp.output import Send
+from tests.sources.rig import configure
+from tests.support.outages import assert_all_done, assert_held
 from tests.support.proxy import Proxy
 from tests.support.waiting import eventually
 
@@ -107,3 +109,21 @@ async def test_a_lost_confirm_is_an_outage_and_a_cancelled_send_harms_no_other(
         proxy.heal()
         await eventually(lambda: passes(output))
         await output.send(b"again")
+
+
+async def test_a_worker_holds_while_the_broker_is_away(site, channel):
+    configure(site, "other")
+    configure(site, "relay", module="tests.outputs.relay", to=site.name)
+    with Proxy(site.stack.rabbitmq_url) as proxy:
+        site.configure({"rabbitmq.url": proxy.url})
+        worker = await site.worker()
+        queue = await bound(site, channel)
+        proxy.refuse()
+        await site.produce(site.topics("relay").input, [b'{"order": 1}'])
+        await assert_held(worker, "rabbitmq")
+        proxy.heal()
+        for pipeline in ("relay", "other"):
+            await assert_all_done(site, worker, pipeline, 1)
+        assert await worker.stop() == 0
+    assert len(await drained(queue)) == 1
+    assert "Traceback" not in worker.log

@@ -99,7 +99,7 @@ async def test_a_broker_s_size_limit_and_alarm(servers, site, channel):
             return down.reason
 
     try:
-        evaluate("application:set_env(rabbit, max_message_size, 1000).")
+        evaluate("persistent_term:put(max_message_size, 1000).")
         with pytest.raises(PermanentError, match="limit of 1,000"):
             await output.deliver([Send(b"x" * 1001, b"%d" % key) for key in range(20)])
         with pytest.raises(PermanentError):
@@ -113,7 +113,7 @@ async def test_a_broker_s_size_limit_and_alarm(servers, site, channel):
     finally:
         evaluate(
             f"rabbit_alarm:clear_alarm({alarm}), "
-            "application:set_env(rabbit, max_message_size, 16777216)."
+            "persistent_term:put(max_message_size, 16777216)."
         )
     await until_equal(problem, None)
     await output.send(b"2")
