@@ -112,8 +112,7 @@ async def test_a_broker_s_size_limit_and_alarm(servers, site, channel):
             await output.send(b"1")
     finally:
         evaluate(
-            f"rabbit_alarm:clear_alarm({alarm}), "
-            "persistent_term:put(max_message_size, 16777216)."
+            f"rabbit_alarm:clear_alarm({alarm}), persistent_term:put(max_message_size, 16777216)."
         )
     await until_equal(problem, None)
     await output.send(b"2")
