@@ -1,7 +1,9 @@
 """Every ``streamapp_*`` metric. No label takes its value from a message."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import accumulate, pairwise
 from typing import get_args
 
 from prometheus_client import REGISTRY, Counter, Gauge, Histogram, Metric, disable_created_metrics
@@ -28,7 +30,7 @@ DEAD_LETTER_KINDS = (
 )
 
 _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800)
-_per_pipeline: list[Counter | Gauge | Histogram] = []
+_per_pipeline: "list[Counter | Gauge | LightHistogram]" = []
 
 
 def _counter(name: str, meaning: str) -> Counter:
@@ -41,36 +43,46 @@ def _gauge(name: str, meaning: str) -> Gauge:
     return metric
 
 
-def _histogram(name: str, meaning: str) -> Histogram:
-    metric = Histogram(f"streamapp_{name}", meaning, ["pipeline"], buckets=_SECONDS)
-    _per_pipeline.append(metric)
-    return metric
+class Durations:
+    """One pipeline's series of a `LightHistogram`."""
 
+    __slots__ = ("counts", "sum")
 
-class BatchHistogram(Collector):
-    """Takes a batch of values at once, which is far cheaper than `Histogram.observe` for each."""
+    def __init__(self) -> None:
+        self.counts = [0] * (len(_SECONDS) + 1)
+        self.sum = 0.0
 
-    _BOUNDS = (*_SECONDS, float("inf"))
+    def add(self, seconds: float) -> None:
+        self.counts[bisect_left(_SECONDS, seconds)] += 1
+        self.sum += seconds
 
-    def __init__(self, name: str, meaning: str) -> None:
-        self._name, self._meaning = name, meaning
-        self._counts: dict[str, list[int]] = {}
-        self._sums: dict[str, float] = {}
-        REGISTRY.register(self)
-
-    def observe(self, pipeline: str, seconds: Iterable[float]) -> None:
+    def add_all(self, seconds: Iterable[float]) -> None:
         """A negative value, which another host's clock can cause, counts as zero."""
         values = sorted(seconds)
-        counts = self._counts.setdefault(pipeline, [0] * len(self._BOUNDS))
-        for place, bound in enumerate(self._BOUNDS):
-            counts[place] += bisect_right(values, bound)
-        self._sums[pipeline] = self._sums.get(pipeline, 0) + sum(values[bisect_right(values, 0) :])
+        ends = [0, *[bisect_right(values, bound) for bound in _SECONDS], len(values)]
+        for bucket, (start, end) in enumerate(pairwise(ends)):
+            self.counts[bucket] += end - start
+        self.sum += sum(values[bisect_right(values, 0) :])
+
+
+class LightHistogram(Collector):
+    """For what is measured of every message. `Histogram` takes locks, and costs ten times more."""
+
+    def __init__(self, name: str, meaning: str) -> None:
+        self._name, self._meaning = f"streamapp_{name}", meaning
+        self._series: defaultdict[str, Durations] = defaultdict(Durations)
+        _per_pipeline.append(self)
+        REGISTRY.register(self)
+
+    def labels(self, pipeline: str) -> Durations:
+        return self._series[pipeline]
 
     def collect(self) -> Iterator[Metric]:
         family = HistogramMetricFamily(self._name, self._meaning, labels=["pipeline"])
-        for pipeline, counts in self._counts.items():
-            buckets = list(zip(map(floatToGoString, self._BOUNDS), counts, strict=True))
-            family.add_metric([pipeline], buckets, self._sums[pipeline])
+        bounds = [*map(floatToGoString, _SECONDS), "+Inf"]
+        for pipeline, series in list(self._series.items()):
+            buckets = list(zip(bounds, accumulate(series.counts), strict=True))
+            family.add_metric([pipeline], buckets, series.sum)
         yield family
 
 
@@ -96,8 +108,8 @@ DEAD_LETTERS_OPEN = Gauge(
     "streamapp_dead_letters_open", "Open dead letters, from the indexing worker only", ["pipeline"]
 )
 RESTORED = _counter("restored_total", "Effects that the restore step had to put back")
-HANDLER_SECONDS = _histogram("handler_seconds", "Duration of one call of the handler")
-END_TO_END_SECONDS = BatchHistogram("streamapp_end_to_end_seconds", "From first entry to done")
+HANDLER_SECONDS = LightHistogram("handler_seconds", "Duration of one call of the handler")
+END_TO_END_SECONDS = LightHistogram("end_to_end_seconds", "From first entry to done")
 HOLDS = _counter("holds_total", "Holds begun")
 HOLD_SECONDS = _gauge("hold_seconds", "Age of the present hold, or 0")
 PAUSED = _gauge("paused", "1 while an operator or the brake has paused the pipeline")
@@ -154,7 +166,6 @@ def start_at_zero(pipeline: str) -> None:
     """A series that appears only with its first event hides that event from ``rate``."""
     for metric in _per_pipeline:
         metric.labels(pipeline)
-    END_TO_END_SECONDS.observe(pipeline, ())
     for counter, values in (
         (MESSAGES, get_args(Status)),
         (RETRIES, RETRY_REASONS),

@@ -29,9 +29,9 @@ def check_nothing_is_left(partition: PartitionDelivery) -> None:
     """Whatever is remembered of a finished message would grow without bound."""
     kept = {
         "unfinished": partition.unfinished.weight,
-        "queues": partition._queues._queues,
+        "queues": partition._queues or partition._queues.arrivals,
         "awaited items": partition._awaited,
-        "backlogs": partition.source.backlogs,
+        "backlogs": partition.feed.backlogs,
         "claims": partition._dedup._unfinished,
         "unwritten markers": partition._dedup._unwritten,
         "work": partition.delivery.breaker.busy,

@@ -20,18 +20,21 @@ from itertools import count
 from operator import attrgetter
 
 from streamapp.delivery.dedup import Deduplicator, markers_for
-from streamapp.delivery.dispatch import Dispatcher, Source
+from streamapp.delivery.dispatch import Dispatcher
 from streamapp.delivery.item import Item
 from streamapp.delivery.onward import keep_oversized, send_onward
 from streamapp.delivery.parking import Parking
 from streamapp.delivery.ports import ParkedTable, Table
-from streamapp.delivery.queues import KeyQueues
+from streamapp.delivery.queues import Feed, KeyQueues
 from streamapp.delivery.rebalance import Revoked
 from streamapp.delivery.release import Releaser
 from streamapp.delivery.reporting import report
 from streamapp.delivery.unfinished import Position, Unfinished
 from streamapp.errors import StreamappError
 from streamapp.records import Outgoing, partition_for
+
+_LARGEST_COMMIT = 2000
+"""Parking this many keeps the event loop for about a tenth of a second."""
 
 
 class PartitionDelivery:
@@ -69,7 +72,7 @@ class PartitionDelivery:
         )
         self._queues = KeyQueues()
         screens = parked and (delivery.plan.parks or parked.store.messages)
-        self.source = Source(self._settle, None if screens else self._queues)
+        self.feed = Feed(self._settle, None if screens else self._queues)
         self._awaited: dict[Item, list[bytes]] = {}
         """For an unfinished item, the queues of other keys that have a repeat of it as head."""
         self._turns = count()
@@ -83,7 +86,7 @@ class PartitionDelivery:
     def at_rest(self) -> bool:
         """No call is running, and nothing waits to be committed."""
         stale = self.releaser and self.releaser.stale
-        return not (self.source.calls or self._finished or stale) and self.committing_since is None
+        return not (self.feed.calls or self._finished or stale) and self.committing_since is None
 
     def accept(self, items: Sequence[Item]) -> None:
         parking, ordered = self.parking, self.parking and self.parking.ordering != "loose"
@@ -94,16 +97,13 @@ class PartitionDelivery:
             item.queue = key or item.done_key or item.envelope.origin.encode()
             if parking:
                 parking.admit(item)
-            else:
+            elif item.envelope.unblocks or item.message.lane:
                 item.message.lane = ""
                 item.status = "skipped" if item.envelope.unblocks else item.status
         # 2. Deduplicate.
         self._dedup.sort_out(items)
-        for item in items:
-            if item.status:
-                self._finish(item)
-            elif self._queues.add(item):
-                self._advance([item.queue])
+        self._finish([item for item in items if item.status])
+        self._advance(self._queues.add([item for item in items if not item.status]))
         self.commit_soon()
 
     def commit_soon(self) -> None:
@@ -116,11 +116,12 @@ class PartitionDelivery:
                 if item.repeats and item.repeats.claimed:
                     self._awaited.setdefault(item.repeats, []).append(queue)
                     break
-                self._screen(item)
+                if self.parking or item.repeats or item.restoring or item.error or item.home:
+                    self._screen(item)
                 if not item.status:
-                    self.dispatcher.add(self.source, item)
+                    self.dispatcher.add(self.feed, item)
                     break
-                self._finish(item)
+                self._finish([item])
                 queues += self._awaited.pop(item, ())
 
     def _screen(self, item: Item) -> None:
@@ -143,26 +144,29 @@ class PartitionDelivery:
             item.status = None if home == self.table.partition else "moved"
 
     def _settle(self, items: Sequence[Item]) -> None:
-        queues = list({item.queue: None for item in items})
+        queues: dict[bytes, None] = {}
+        finished = []
         for item in items:
+            queues[item.queue] = None
             if item.status:
-                self._finish(item)
-                if self._awaited:
-                    queues += self._awaited.pop(item, ())
+                finished.append(item)
+                if item in self._awaited:
+                    queues.update(dict.fromkeys(self._awaited.pop(item)))
             elif item.strikes:
                 item.turn = next(self._turns)  # so that others are tried during an outage
-        self._advance(queues)
+        self._finish(finished)
+        self._advance(list(queues))
         if not self._queues or self.dispatcher.scope.revoked or self.delivery.breaker.paused:
             self.commit_soon()
 
-    def _finish(self, item: Item) -> None:
-        self._dedup.finish(item)
+    def _finish(self, items: Sequence[Item]) -> None:
+        self._dedup.finish(items)
         if self.parking:
-            self.parking.finish(item)
-        if not (self._finished or self._commits_ended):
+            self.parking.finish(items)
+        if items and not (self._finished or self._commits_ended):
             self.delivery.breaker.begin_work()
             self.commit_soon()
-        self._finished.append(item)
+        self._finished += items
 
     async def _commit_continually(self) -> None:
         scope, loop = self.dispatcher.scope, asyncio.get_running_loop()
@@ -170,14 +174,14 @@ class PartitionDelivery:
             while not (scope.revoked and self.at_rest):
                 await self._until_worth_committing()
                 self.delivery.journal.tidy()
-                items, self._finished = self._finished, []
+                items = self._next_commit()
                 self.committing_since = loop.time()
                 try:
                     await self._commit(items)
                 except (Revoked, StreamappError):
                     raise
                 except Exception:  # an engine bug: count it as a crash, so that it cannot loop
-                    for watch in {item.watch for item in items if item.watch}:
+                    for watch in {item.watch for item in items}:
                         self.delivery.journal.blame(watch)
                     raise
                 finally:
@@ -191,8 +195,18 @@ class PartitionDelivery:
             if self._finished:
                 self.delivery.breaker.end_work()
 
+    def _next_commit(self) -> list[Item]:
+        items, self._finished = self._finished[:_LARGEST_COMMIT], self._finished[_LARGEST_COMMIT:]
+        if self._finished:
+            self.delivery.breaker.begin_work()
+        return items
+
     async def _until_worth_committing(self) -> None:
-        await self._news.wait()
+        if len(self._finished) >= _LARGEST_COMMIT:
+            await asyncio.sleep(0)
+            return
+        if not self._finished:
+            await self._news.wait()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(self.delivery.timing.linger):
                 while self._finished and self._queues and self.delivery.breaker.allows_calls:
@@ -254,7 +268,8 @@ class PartitionDelivery:
             item for item in items if item.status not in ("skipped", "moved") and not item.unchanged
         ]
         if items:
-            items.sort(key=attrgetter("late", "turn"))
+            items.sort(key=attrgetter("turn"))
+            items.sort(key=attrgetter("late"))
             self.delivery.finished += len(items)
             await report(self.delivery.plan.pipeline, items)
             self.delivery.breaker.count(items)

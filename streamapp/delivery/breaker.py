@@ -41,6 +41,8 @@ class CircuitBreaker:
         self._held = 0
         self._held_since = 0.0
         self._refusals = 0
+        self._successes = 0
+        self._victims: set[str] = set()
         self._unseen_outage: str | None = None
         self._streak = 0
         self._asleep_until = {"input": 0.0, "retries": 0.0}
@@ -142,8 +144,20 @@ class CircuitBreaker:
         if self._refusals >= STREAK:
             self.hold_for(error)
 
+    def fails_like_all_others(self, item: Item) -> bool:
+        """For an item that met an outage: others did too, and none has succeeded since it last did.
+
+        Then nothing singles it out, however often the checks pass in between.
+        """
+        before, item.successes_seen = item.successes_seen, self._successes
+        if len(self._victims) < 2:
+            self._victims.add(item.envelope.origin)
+        return len(self._victims) > 1 and before == self._successes
+
     def note_success(self) -> None:
         self._refusals = 0
+        self._successes += 1
+        self._victims.clear()
 
     @contextlib.contextmanager
     def holding(self, cause: str) -> Iterator[None]:

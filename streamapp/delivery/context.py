@@ -46,7 +46,7 @@ class Delivery:
         self.limiter = CallLimiter(plan)
         self.lanes = Lanes(plan, timing.first_probe)
         self.brake = Brake(plan, producer, breaker, self.lanes)
-        self.handler = HandlerRunner(plan, breaker, self.limiter, self.lanes)
+        self.handler = HandlerRunner(plan, breaker, self.lanes)
         self.finished = 0
         """Deliveries that have reached an outcome."""
 

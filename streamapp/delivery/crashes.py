@@ -64,10 +64,18 @@ class Watch:
     async def __aenter__(self) -> None:
         if self.suspect:
             await self._journal.alone.acquire()
-        self.users += 1
-        self._journal.note(self)
+        self.enter()
 
     async def __aexit__(self, *raised: object) -> None:
+        self.leave()
+
+    def enter(self) -> None:
+        """A suspect must hold the journal's ``alone`` by now."""
+        if not self.users:
+            self._journal.note(self)
+        self.users += 1
+
+    def leave(self) -> None:
         self.users -= 1
         if self.suspect:
             self._journal.tidy()
@@ -182,3 +190,7 @@ class CrashJournal:
             self._size = max(self._size, len(data))
             with contextlib.suppress(OSError):  # a full disk is the table's to report
                 os.pwrite(self._file, data.ljust(self._size), 0)
+
+
+UNWATCHED = Watch(CrashJournal(), _Span("", 0, 0, 0, 0, 0))
+"""For a message outside a worker."""

@@ -2,17 +2,17 @@
 
 import asyncio
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NoReturn
 
-import msgspec
+from msgspec.structs import replace
 
 from streamapp import content, records
 from streamapp.delivery.item import OVERHEAD, Item
 from streamapp.errors import PermanentError
 from streamapp.message import Message
 from streamapp.pipeline import Pipeline
-from streamapp.records import MAX_BODY, MAX_PART_HEADERS, MAX_PARTS, Envelope, Record
+from streamapp.records import CUT_HEADER, MAX_BODY, MAX_PART_HEADERS, MAX_PARTS, Envelope, Record
 from streamapp.redaction import explain
 
 TURN = 0.02
@@ -34,23 +34,53 @@ class Reader:
         It stops early once the items weigh ``room`` bytes, or if decoding is slow.
         """
         items: list[Item] = []
-        count, until = 0, time.monotonic() + _LONGEST_READ
+        count = 0
         # One partition at a time, so that the loop's delay does not grow with their number.
         async with self._turn:
-            work = _read_while(self._pipeline, batch, items, room, until)
-            pause = time.monotonic() + TURN
-            for count in work:  # noqa: B007
-                if time.monotonic() > pause:
-                    await asyncio.sleep(0)
-                    pause = time.monotonic() + TURN
+            until, turn = time.monotonic() + _LONGEST_READ, _Turn()
+            while count < len(batch) and (not count or (room > 0 and time.monotonic() < until)):
+                chunk: list[Item] = []
+                for record in batch[count : count + _CHUNK]:
+                    count += 1
+                    for item in _split(self._pipeline, record):
+                        chunk.append(item)
+                        room -= item.weight
+                    if time.monotonic() > turn.end:
+                        await turn.give_way()
+                    # A compressed body's weight shows only once it is read.
+                    if (
+                        room <= 0
+                        or len(chunk) >= _CHUNK
+                        or content.is_compressed(item.message.body)
+                    ):
+                        break
+                for step in _steps(self._pipeline):
+                    for item in chunk:
+                        step(self._pipeline, item)
+                        if time.monotonic() > turn.end:
+                            await turn.give_way()
+                inflated = len(item.message._text or "")
+                item.weight += inflated
+                room -= inflated
+                items += chunk
         return items, count
+
+
+class _Turn:
+    def __init__(self) -> None:
+        self.end = time.monotonic() + TURN
+
+    async def give_way(self) -> None:
+        await asyncio.sleep(0)
+        self.end = time.monotonic() + TURN
 
 
 def read_records(pipeline: Pipeline, batch: Iterable[Record]) -> list[Item]:
     """An item for each message in the records. An unreadable one has its error set."""
     items = [item for record in batch for item in _split(pipeline, record)]
-    for _ in _read(pipeline, items):
-        pass
+    for step in _steps(pipeline):
+        for item in items:
+            step(pipeline, item)
     return items
 
 
@@ -58,8 +88,8 @@ def read_message(
     pipeline: Pipeline, envelope: Envelope, body: bytes, key: bytes | None = None
 ) -> Item:
     item = Item(message_of(pipeline, envelope, body), envelope, key)
-    for _ in _read(pipeline, [item]):
-        pass
+    for step in _steps(pipeline):
+        step(pipeline, item)
     return item
 
 
@@ -72,39 +102,19 @@ def refuse(pipeline: Pipeline, record: Record, error: PermanentError) -> Item:
     return _unreadable(pipeline, envelope, record, error)
 
 
-def _read_while(
-    pipeline: Pipeline, batch: Sequence[Record], items: list[Item], room: int, until: float
-) -> Iterator[int]:
-    """Add to ``items``, yielding the records taken so far wherever it is safe to pause."""
-    count = 0
-    while count < len(batch) and (not count or (room > 0 and time.monotonic() < until)):
-        chunk: list[Item] = []
-        # A body that declares an encoding may inflate, which shows only once it is read.
-        while count < len(batch) and len(chunk) < _CHUNK and (room > 0 or not chunk):
-            parts = _split(pipeline, batch[count])
-            chunk += parts
-            count += 1
-            room -= parts[0].weight if len(parts) == 1 else sum(part.weight for part in parts)
-            yield count
-            if content.is_compressed(parts[0].message.body):
-                break
-        for _ in _read(pipeline, chunk):
-            yield count
-        inflated = len(chunk[-1].message._text or "")
-        chunk[-1].weight += inflated
-        room -= inflated
-        items += chunk
-
-
 def _split(pipeline: Pipeline, record: Record) -> list[Item]:
-    body, envelope = record.value or b"", None
-    headers = sum([len(value or b"") for _, value in record.headers])
+    body, envelope, headers = record.value or b"", None, 0
+    for _, value in record.headers:
+        headers += len(value or b"")
     try:
         envelope = _envelope(record)
         if envelope.unblocks == "discard":
             message = message_of(pipeline, envelope, b"")
             return [Item(message, envelope, None, record.topic, record.offset, status="skipped")]
-        parts = _parts(pipeline, envelope, body, headers)
+        cut = CUT_HEADER in envelope.headers and not envelope.redrive
+        if cut or envelope.overflow or len(body) > MAX_BODY:
+            raise _oversized(envelope, body)
+        parts = _parts(pipeline.split(body), headers) if pipeline.split else ()
     except BaseException as error:
         return [_unreadable(pipeline, envelope, record, error)]
     key, fault = record.key, None
@@ -112,51 +122,82 @@ def _split(pipeline: Pipeline, record: Record) -> list[Item]:
     if pipeline.order_key and (key is None or key == envelope.origin.encode()):
         found, fault = _find_key(pipeline, envelope, body)
         key = key or found
-    return [
-        Item(
-            message_of(pipeline, own, part),
-            own,
-            key,
-            record.topic,
-            record.offset,
-            OVERHEAD + headers + len(part),
-            number,
-            record.partition,
-            key_fault=fault,
-        )
-        for number, (own, part) in enumerate(parts)
-    ]
+    whole = Item(
+        message_of(pipeline, envelope, body),
+        envelope,
+        key,
+        record.topic,
+        record.offset,
+        OVERHEAD + headers + len(body),
+        0,
+        record.partition,
+        fault,
+    )
+    return [_part(pipeline, whole, *part) for part in enumerate(parts)] if parts else [whole]
 
 
-def _read(pipeline: Pipeline, items: Sequence[Item]) -> Iterator[None]:
-    # Step by step, not item by item: code that stays in the CPU's caches runs a fifth faster.
-    for step in (_decode, _identify) if pipeline.decode else (_identify,):
-        for item in items:
-            if item.error is None and item.status is None:
-                try:
-                    step(pipeline, item)
-                except BaseException as error:
-                    item.message.identity, item.error = (), _poison(error)
-                yield
+def _parts(bodies: Sequence[bytes], headers: int) -> Sequence[bytes]:
+    """None at all for a body that stays whole."""
+    if len(bodies) < 2:
+        return ()
+    most = min(MAX_PARTS, MAX_PART_HEADERS // max(headers, 1))
+    if len(bodies) > most:
+        why = f" with {headers:,} bytes of headers" if most < MAX_PARTS else ""
+        reason = f"the body has {len(bodies):,} parts, and the limit{why} is {most:,}"
+        raise PermanentError(reason, kind="oversized")
+    if not all(isinstance(part, bytes) for part in bodies):
+        raise TypeError("split must return a list of bytes")
+    return bodies
+
+
+def _part(pipeline: Pipeline, whole: Item, number: int, body: bytes) -> Item:
+    envelope = replace(whole.envelope, origin=f"{whole.envelope.origin}#{number + 1}")
+    message = message_of(pipeline, envelope, body)
+    weight = whole.weight - len(whole.message.body) + len(body)
+    return replace(whole, message=message, envelope=envelope, weight=weight, part=number)
+
+
+def _oversized(envelope: Envelope, body: bytes) -> PermanentError:
+    cut = envelope.headers.get(CUT_HEADER, "")
+    size = envelope.overflow.size if envelope.overflow else len(body)
+    size = int(cut) if cut.isdecimal() and len(cut) < 20 else size
+    reason = f"the body has {size:,} bytes, and the limit is {MAX_BODY:,}"
+    if not envelope.overflow and len(body) <= MAX_BODY:
+        reason = f"the record has {size:,} bytes, with a key or headers too large to be read"
+    return PermanentError(reason, kind="oversized")
+
+
+def _steps(pipeline: Pipeline) -> Sequence[Callable[[Pipeline, Item], None]]:
+    """To be run step by step, not item by item: code in the CPU's caches runs a fifth faster."""
+    return (_decode, _identify) if pipeline.decode else (_identify,)
 
 
 def _decode(pipeline: Pipeline, item: Item) -> None:
-    assert pipeline.decode
-    item.message.value = pipeline.decode(item.message)
+    if pipeline.decode and not (item.error or item.status):
+        try:
+            item.message.value = pipeline.decode(item.message)
+        except BaseException as error:
+            item.error = _poison(error)
 
 
 def _identify(pipeline: Pipeline, item: Item) -> None:
-    message = item.message
-    if pipeline.accept and not pipeline.accept(message):
-        item.status = "filtered"
+    if item.error or item.status:
         return
-    if item.key_fault:
-        raise item.key_fault
-    message.identity, canonical = _identity(pipeline, message)
-    fingerprint = pipeline.fingerprint(message) if pipeline.fingerprint else b""
-    if pipeline.lane:
-        message.lane = lane_name(pipeline.lane(message))
-    item.done_key = records.done_key(canonical, message.origin, fingerprint)
+    message = item.message
+    try:
+        if pipeline.accept and not pipeline.accept(message):
+            item.status = "filtered"
+            return
+        if item.key_fault:
+            raise item.key_fault
+        message.identity, canonical = _identity(pipeline, message)
+        fingerprint = pipeline.fingerprint(message) if pipeline.fingerprint else b""
+        if pipeline.lane:
+            message.lane = lane_name(pipeline.lane(message))
+        item.done_key = records.done_key(canonical, message.origin, fingerprint)
+    except BaseException as error:
+        message.identity, item.error = (), _poison(error)
+        return
     if canonical != message.identity:
         item.former_key = records.done_key(message.identity, message.origin, fingerprint)
         if item.key == _identity_key(message.identity):
@@ -170,7 +211,7 @@ def lane_name(value: object) -> str:
 def message_of(
     pipeline: Pipeline, envelope: Envelope, body: bytes, kind: type[Message] = Message
 ) -> Message:
-    return kind(
+    message = kind(
         pipeline.name,
         body,
         envelope.origin,
@@ -180,10 +221,11 @@ def message_of(
         envelope.attempt,
         envelope.redrive,
         envelope.force,
-        subject=envelope.subject,
-        key=envelope.source_key,
-        tombstone=envelope.tombstone,
     )
+    # As keyword arguments these would double the cost.
+    message.subject, message.key = envelope.subject, envelope.source_key
+    message.tombstone = envelope.tombstone
+    return message
 
 
 def partition_key(pipeline: Pipeline, envelope: Envelope, body: bytes) -> bytes:
@@ -251,37 +293,11 @@ def _envelope(record: Record) -> Envelope:
         raise PermanentError(f"the streamapp header is unusable: {error}", kind="poison") from None
 
 
-def _parts(
-    pipeline: Pipeline, envelope: Envelope, body: bytes, headers: int
-) -> list[tuple[Envelope, bytes]]:
-    if envelope.overflow or len(body) > MAX_BODY:
-        cut = envelope.headers.get(records.CUT_HEADER, "")
-        size = envelope.overflow.size if envelope.overflow else len(body)
-        size = int(cut) if cut.isdecimal() and len(cut) < 20 else size
-        raise PermanentError(
-            f"the body has {size:,} bytes, and the limit is {MAX_BODY:,}", kind="oversized"
-        )
-    bodies = pipeline.split(body) if pipeline.split else ()
-    if len(bodies) < 2:
-        return [(envelope, body)]
-    most = min(MAX_PARTS, MAX_PART_HEADERS // max(headers, 1))
-    if len(bodies) > most:
-        why = f" with {headers:,} bytes of headers" if most < MAX_PARTS else ""
-        reason = f"the body has {len(bodies):,} parts, and the limit{why} is {most:,}"
-        raise PermanentError(reason, kind="oversized")
-    if not all(isinstance(part, bytes) for part in bodies):
-        raise TypeError("split must return a list of bytes")
-    return [
-        (msgspec.structs.replace(envelope, origin=f"{envelope.origin}#{number}"), part)
-        for number, part in enumerate(bodies, 1)
-    ]
-
-
 def _identity(pipeline: Pipeline, message: Message) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """Its parts as text: as they came, and with the keys of any JSON object in order."""
     found = pipeline.identity(message) if pipeline.identity else ()
-    parts = found if isinstance(found, tuple | list) else (found,)
-    texts = tuple([part if type(part) is str else _as_part(part) for part in parts])
+    parts = found if isinstance(found, (tuple, list)) else (found,)
+    texts = tuple(map(_as_part, parts))
     if not all(map(str.strip, texts)):
         return (), ()
     if "{" not in "".join(texts):
@@ -296,6 +312,8 @@ def _with_sorted_keys(value: object) -> object:
 
 
 def _as_part(value: object) -> str:
+    if type(value) is str or type(value) is int:
+        return str(value)
     if value is None or value in ([], {}, b""):
         return ""
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)

@@ -1,6 +1,6 @@
 """Deduplication: reads the markers to see which messages need a call, and makes new markers."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from streamapp.delivery.item import Item
@@ -78,28 +78,40 @@ class Deduplicator:
     def look_up(self, items: Sequence[Item]) -> None:
         deduplicate(items, self, strict=self._strict)
 
-    def finish(self, item: Item) -> None:
-        for name in (item.envelope.origin, item.claimed):
-            if self._unfinished.get(name) is item:
-                del self._unfinished[name]
-        item.claimed = b""
-        if marker := marker_of(item):
-            self._unwritten[marker[0]] = marker[1]
+    def finish(self, items: Sequence[Item]) -> None:
+        unfinished = self._unfinished
+        for item in items:
+            # Both names may have gone to a later repeat.
+            if (later := unfinished.pop(item.envelope.origin, item)) is not item:
+                unfinished[item.envelope.origin] = later
+            if (later := unfinished.pop(item.claimed, item)) is not item:
+                unfinished[item.claimed] = later
+            item.claimed = b""
+            if item.marker:
+                self._unwritten[item.done_key] = item.marker
+            elif marker := _progress_marker(item):
+                self._unwritten[marker[0]] = marker[1]
 
     def written(self, markers: dict[bytes, bytes]) -> None:
+        unwritten = self._unwritten
         for key, value in markers.items():
-            if self._unwritten.get(key) == value:
-                del self._unwritten[key]
+            if (later := unwritten.pop(key, value)) != value:
+                unwritten[key] = later
 
     def get(self, keys: list[bytes]) -> list[bytes | None]:
         stored = self._table.get(keys)
         return list(map(self._unwritten.get, keys, stored)) if self._unwritten else stored
 
 
-def marker_of(item: Item) -> tuple[bytes, bytes] | None:
-    """A done marker for an item that is done, and a progress marker for one that has failed."""
-    if item.marker:
-        return item.done_key, item.marker
+def markers_for(items: Sequence[Item]) -> dict[bytes, bytes]:
+    """A done marker for each item that is done, and a progress marker for each that has failed."""
+    failed = [_progress_marker(item) for item in items if not item.marker]
+    return dict(filter(None, failed)) | {
+        item.done_key: item.marker for item in items if item.marker
+    }
+
+
+def _progress_marker(item: Item) -> tuple[bytes, bytes] | None:
     envelope = item.envelope
     if item.status == "retry":
         owed = Progress(VERSION, envelope.redrive, envelope.attempt + 1)
@@ -109,10 +121,6 @@ def marker_of(item: Item) -> tuple[bytes, bytes] | None:
     else:
         return None
     return progress_key(envelope.origin), encode(owed)
-
-
-def markers_for(items: Iterable[Item]) -> dict[bytes, bytes]:
-    return dict(filter(None, map(marker_of, items)))
 
 
 def _read(decode: Callable[[bytes], _Marker], marker: bytes | None) -> _Marker | None:

@@ -1,15 +1,18 @@
-"""Makes one call of the handler or the restore step, and decides what each result means."""
+"""One call of the handler or the restore step, and what each of its results means."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Awaitable, Sequence
+from operator import attrgetter
+from typing import Any, TypeAlias
+
+import msgspec
 
 from streamapp import metrics
-from streamapp.delivery.bisect import Bisector
 from streamapp.delivery.breaker import CircuitBreaker
-from streamapp.delivery.item import Item
+from streamapp.delivery.crashes import Watch
+from streamapp.delivery.item import STRIKES, Item
 from streamapp.delivery.lanes import Lanes
-from streamapp.delivery.limits import CallLimiter, HandlerTimeout
+from streamapp.delivery.limits import HandlerTimeout
+from streamapp.delivery.queues import Backlog
 from streamapp.delivery.transaction import Transactions
 from streamapp.errors import (
     DependencyDown,
@@ -24,18 +27,18 @@ from streamapp.message import DUPLICATE
 from streamapp.records import VERSION, Done, encode, kept_result
 from streamapp.settings.plans import Plan
 
-STRIKES = 3
-"""After this many outages a message is suspected of causing them: it runs alone, and can fail."""
+Failures: TypeAlias = list[tuple[Item, Exception]]
+_message = attrgetter("message")
 
 
-@dataclass(slots=True)
-class Call:
+class Call(msgspec.Struct, eq=False):
     items: list[Item]
-    lane: str
-    bisector: Bisector
-    probe: bool = False
+    backlog: Backlog
+    """Where they come from."""
+    watches: Sequence[Watch]
+    began: float
+    probe: bool
     """It finds out whether a held lane is back."""
-    began: float = 0.0
     rests: bool = False
     """Its unfinished items should wait a while before they are called again."""
 
@@ -43,44 +46,52 @@ class Call:
 class HandlerRunner:
     """Gives each item of a call a status, unless an outage or a bisection leaves it for later."""
 
-    def __init__(
-        self, plan: Plan, breaker: CircuitBreaker, limiter: CallLimiter, lanes: Lanes
-    ) -> None:
+    def __init__(self, plan: Plan, breaker: CircuitBreaker, lanes: Lanes) -> None:
         self._plan = plan
         self._steps = plan.steps
         self._breaker = breaker
-        self._limiter = limiter
         self._lanes = lanes
         self._transactions = Transactions(plan.inbox, plan.pipeline.needs) if plan.inbox else None
 
-    async def run(self, call: Call) -> None:
-        items = call.items
-        step = self._restore if items[0].restoring else self._handle
-        answer = await self._limiter.call(lambda: step(items))
-        whole = isinstance(answer, Exception)
-        results = [answer] * len(items) if isinstance(answer, Exception) else answer
+    def run(self, items: Sequence[Item]) -> Awaitable[Sequence[Any]]:
+        """A result for each item."""
+        if items[0].restoring:
+            return self._restore(items)
+        if self._transactions:
+            return self._transactions.run(items[0].partition, items, self._steps.call)
+        return self._steps.call(list(map(_message, items)))
+
+    def accept(self, call: Call, answer: Sequence[Any] | Exception) -> Failures:
+        """Settle the items that have succeeded. The others are for `judge`."""
+        if isinstance(answer, Exception):
+            return [(item, answer) for item in call.items]
         failed = []
-        for item, result in zip(items, results, strict=True):
+        for item, result in zip(call.items, answer):  # noqa: B905 - `Steps.call` has checked
             if isinstance(result, BaseException):  # as from `gather(return_exceptions=True)`
                 failed.append((item, as_exception(result)))
             else:
                 _succeed(item, result)
-        if len(failed) < len(items):
+        if len(failed) < len(answer):
             self._note_answer(call)
-        down = bool(failed) and await self._breaker.finds_an_outage()
+        call.backlog.bisector.passed(len(answer))
+        return failed
+
+    async def judge(self, call: Call, failed: Failures, *, whole: bool) -> None:
+        """``whole`` if the call itself raised, so that any one of its items may be the cause."""
+        down = await self._breaker.finds_an_outage()
         blamed = [pair for pair in failed if not self._is_excused(call, *pair, down=down)]
-        if not whole:
-            call.bisector.passed(len(items))
-        elif blamed:
-            call.bisector.failed(len(items), costly=isinstance(answer, HandlerTimeout))
-        if not whole or len(items) == 1:
+        if whole and blamed:
+            call.backlog.bisector.failed(
+                len(failed), costly=isinstance(failed[0][1], HandlerTimeout)
+            )
+        if not whole or len(failed) == 1:
             for item, error in blamed:
                 self._fail(call, item, error)
 
     def _note_answer(self, call: Call) -> None:
         self._breaker.note_success()
-        if call.lane:
-            self._lanes.succeeded(call.lane, probe=call.probe)
+        if call.backlog.lane:
+            self._lanes.succeeded(call.backlog.lane, probe=call.probe)
 
     def _is_excused(self, call: Call, item: Item, error: Exception, *, down: bool) -> bool:
         """Whether the failure is an outage, of the pipeline or the lane, and costs no attempt."""
@@ -88,14 +99,15 @@ class HandlerRunner:
             if any(isinstance(cause, Unavailable) for cause in causes(error)):
                 self._breaker.hold_for(error)
                 return True
-            if down or (isinstance(error, DependencyDown) and not call.lane):
+            if down or (isinstance(error, DependencyDown) and not call.backlog.lane):
                 if not down:
                     new = not item.strikes and item.envelope.attempt == 1
                     self._breaker.note_refusal(error, new)
                 item.strikes += 1
                 call.rests = not down and item.strikes <= STRIKES
-                return item.strikes <= STRIKES
-        if not call.lane or isinstance(error, PermanentError):
+                shared = down and self._breaker.fails_like_all_others(item)
+                return shared or item.strikes <= STRIKES
+        if not call.backlog.lane or isinstance(error, PermanentError):
             return False
         if len(call.items) > 1 and not (isinstance(error, DependencyDown) or retry_after(error)):
             return False  # one message may have failed the whole call
@@ -116,11 +128,6 @@ class HandlerRunner:
             item.status = "retry"
             item.wait = max(delay, min(retry_after(error), self._plan.options.retention / 2))
 
-    async def _handle(self, items: Sequence[Item]) -> Sequence[Any]:
-        if self._transactions:
-            return await self._transactions.run(items[0].partition, items, self._steps.call)
-        return await self._steps.call([item.message for item in items])
-
     async def _restore(self, items: Sequence[Item]) -> Sequence[Any]:
         assert self._steps.restore
         restored = await self._steps.restore([item.message for item in items])
@@ -132,6 +139,9 @@ def _succeed(item: Item, result: object) -> None:
     envelope = item.envelope
     if item.restoring:
         item.status = "duplicate" if item.redundant else "replayed"
+        return
+    if result is None and not envelope.redrive:  # the usual case, by the shortest way
+        item.status, item.marker = "done", encode(Done(VERSION, envelope.origin, 0, None))
         return
     if isinstance(result, Row):
         # An inbox row says whose delivery did the work, and the marker takes that over.

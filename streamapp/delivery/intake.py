@@ -106,7 +106,7 @@ class Intake:
                 partition.accept(items)
                 taken += () if topic else items
                 group = group[count:]
-            while watch.suspect and any(item in partition.unfinished for item in items):
+            while watch.suspect and partition.unfinished.has_any(items):
                 await partition.changed.wait()
         return items if topic else taken
 
@@ -118,9 +118,10 @@ class Intake:
         while True:
             await self._delivery.breaker.until_resumed()
             room = limits.max_unfinished - partition.unfinished.weight
-            if room <= 0:
-                partition.dispatcher.make_room(partition.source)
-            elif not (topic == self._plan.topics.input and self._parking_is_full()):
+            # Early, so that a lane's whole backlog need not be parked at once when it is held.
+            if room < limits.max_unfinished * 7 // 8:
+                partition.dispatcher.make_room(partition.feed, crowded=room <= 0)
+            if room > 0 and not (topic == self._plan.topics.input and self._parking_is_full()):
                 return room
             await partition.changed.wait()
 
@@ -144,15 +145,13 @@ class Intake:
             before = partition.committed
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_PATIENCE):
-                    while items:
-                        if items[-1] in partition.unfinished:
-                            await partition.changed.wait()
-                        else:
-                            items.pop()
+                    while partition.unfinished.has_any(items):
+                        await partition.changed.wait()
+                    return
             since = partition.committing_since
             stalled = since is not None and loop.time() - since > _PATIENCE
             busy = stalled or partition.committed - before >= _BRISK
-            if not items or not (busy or partition.dispatcher.is_behind(partition.source)):
+            if not (busy or partition.dispatcher.is_behind(partition.feed)):
                 return
 
     async def _release_continually(self, releaser: Releaser) -> None:

@@ -6,7 +6,7 @@ from typing import Literal
 import msgspec
 
 from streamapp import clock, records
-from streamapp.delivery.crashes import Watch
+from streamapp.delivery.crashes import UNWATCHED, Watch
 from streamapp.inbox import Row
 from streamapp.message import Message, Status
 from streamapp.pipeline import Pipeline
@@ -15,6 +15,8 @@ from streamapp.redaction import explain
 
 OVERHEAD = 1000
 """Roughly the bytes that a message takes in memory beyond its body and headers."""
+STRIKES = 3
+"""After this many outages a message is suspected of causing them: it runs alone, and can fail."""
 
 
 class Item(msgspec.Struct, eq=False):
@@ -30,6 +32,8 @@ class Item(msgspec.Struct, eq=False):
     part: int = 0
     """Its number among the messages of a body that was split."""
     partition: int = 0
+    key_fault: BaseException | None = None
+    """What ``order_key`` raised. That is poison, unless the message is filtered."""
 
     # From decoding
     done_key: bytes = b""
@@ -38,8 +42,6 @@ class Item(msgspec.Struct, eq=False):
     """The key that the first release gave that marker, where it differs."""
     home: bytes = b""
     """The record key that its repeats have, where it differs because the identity is an object."""
-    key_fault: BaseException | None = None
-    """What ``order_key`` raised. That is poison, unless the message is filtered."""
 
     # From deduplication
     done: Done | None = None
@@ -62,9 +64,11 @@ class Item(msgspec.Struct, eq=False):
     """Items with the same value run one after another."""
     turn: int = 0
     """Of the items that are free to run, the lowest goes first."""
-    watch: Watch | None = None
+    watch: Watch = UNWATCHED
     strikes: int = 0
     """Outages that it has met, and may have caused."""
+    successes_seen: int = -1
+    """How many calls had succeeded when it met the last."""
     in_line: bool = False
     """It may have an entry among the parked messages."""
     place: str = ""

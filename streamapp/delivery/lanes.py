@@ -19,6 +19,7 @@ STREAK = 5
 """Different messages whose transient failures in a row hold their lane."""
 FIRST_PROBE = 1.0
 _LONGEST_WAIT = 60.0
+_STUCK = 1.0
 _MOST_LANES = 20_000
 """A held lane that is forgotten is held again by its next failure."""
 _MAX_CAUSE = 300
@@ -38,6 +39,7 @@ class Lane:
     name: str
     rate: Rate
     running: int = 0
+    last_call: float = 0.0
     failed: set[str] = field(default_factory=set)
     """The origins that have failed since the last success."""
     hold: Hold | None = None
@@ -69,6 +71,10 @@ class Lanes:
     def running(self, name: str) -> int:
         return lane.running if (lane := self._lanes.get(name)) else 0
 
+    def is_stuck(self, name: str) -> bool:
+        """All its slots are taken, and none has come free for a while."""
+        return self.delay(name) is None and clock.now() - self._lanes[name].last_call > _STUCK
+
     def admits(self, name: str) -> Literal["all", "probe", "none"]:
         if self.is_paused(name):
             return "none"
@@ -85,6 +91,7 @@ class Lanes:
     def begin_call(self, name: str, count: int, *, probe: bool) -> None:
         lane = self._lane(name)
         lane.running += 1
+        lane.last_call = clock.now()
         lane.rate.reserve(count)
         if probe and lane.hold:
             lane.hold.probing = True

@@ -2,13 +2,15 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from streamapp import metrics
 from streamapp.errors import TransientError, as_exception
 from streamapp.settings.plans import Plan
 
 _T = TypeVar("_T")
+_R = TypeVar("_R")
+OnAnswer: TypeAlias = Callable[[Any], None]
 
 _UNWIND = 1.0
 """How long a cancelled call may take to clean up before it is left to itself."""
@@ -42,58 +44,92 @@ class Rate:
 
 
 class CallLimiter:
-    """One pipeline's limits in one worker. It times calls out, and counts those that hang on."""
+    """One pipeline's limits in one worker. It times calls out, and counts those that hang on.
+
+    Every message passes here, so a call costs one task and nothing more: its answer goes to a
+    callback, and one timer serves all calls, since the oldest is always the next to time out.
+    """
 
     def __init__(self, plan: Plan) -> None:
         self.rate = Rate(plan.options.rate_limit)
+        self.slots = plan.concurrency
+        """The most calls that may run at once. One that ignores cancellation keeps its slot."""
         self.on_free: Callable[[], None] = lambda: None
         """Called when an abandoned call ends after all."""
-        self._options = plan.options
-        self._concurrency = plan.concurrency
-        self._abandoned: set[asyncio.Task[Any]] = set()
+        self._timeout = plan.options.timeout
+        self._running: dict[OnAnswer, tuple[float, asyncio.Task[None]]] = {}
+        self._stopping: set[asyncio.Task[None]] = set()
+        self._timer: asyncio.TimerHandle | None = None
         self._seconds = metrics.HANDLER_SECONDS.labels(plan.name)
-
-    @property
-    def slots(self) -> int:
-        """The most calls that may run at once. One that ignores cancellation keeps its slot."""
-        return self._concurrency - len(self._abandoned)
 
     @property
     def stuck(self) -> bool:
         return self.slots <= 0
 
-    async def call(self, work: Callable[[], Awaitable[_T]]) -> _T | Exception:
+    def start(self, work: Callable[[_T], Awaitable[Any]], argument: _T, then: OnAnswer) -> None:
+        """``then`` is called once, with the result or the error, and stands for the call."""
         loop = asyncio.get_running_loop()
-        answer: asyncio.Future[_T | Exception] = loop.create_future()
-
-        async def run() -> None:
-            result: _T | Exception
-            try:
-                result = await work()
-            except BaseException as raised:
-                result = as_exception(raised)
-            if not answer.done():
-                answer.set_result(result)
-
-        def expire() -> None:
-            if not answer.done():
-                reason = f"the handler took more than {self._options.timeout:g}s"
-                answer.set_result(HandlerTimeout(reason))
-
         # A task of its own, so that code which swallows cancellation cannot outstay its timeout.
-        task, started = loop.create_task(run()), loop.time()
-        timer = loop.call_later(self._options.timeout, expire)
-        try:
-            return await answer
-        finally:
-            timer.cancel()
-            self._seconds.observe(loop.time() - started)
-            if task.cancel():
-                await self._let_go(task)
+        self._running[then] = loop.time(), loop.create_task(self._run(work, argument, then, loop))
+        self._timer = self._timer or loop.call_later(self._timeout, self._time_out)
 
-    async def _let_go(self, task: asyncio.Task[Any]) -> None:
+    def stop(self, then: OnAnswer, answer: Exception) -> None:
+        """Cancel a call that is still running, and give this answer in its place."""
+        if task := self._end(then, asyncio.get_running_loop()):
+            task.cancel()
+            self._keep(asyncio.create_task(self._let_go(task, then, answer)))
+
+    async def call(self, work: Callable[[_T], Awaitable[_R]], argument: _T) -> _R | Exception:
+        answer: asyncio.Future[_R | Exception] = asyncio.Future()
+        self.start(work, argument, answer.set_result)
+        try:
+            return await asyncio.shield(answer)
+        finally:
+            self.stop(answer.set_result, TransientError("it was cancelled"))
+
+    async def _run(
+        self,
+        work: Callable[[_T], Awaitable[Any]],
+        argument: _T,
+        then: OnAnswer,
+        loop: asyncio.AbstractEventLoop,
+    ) -> None:
+        try:
+            answer = await work(argument)
+        except BaseException as raised:
+            answer = as_exception(raised)
+        if self._end(then, loop):
+            then(answer)
+
+    def _end(self, then: OnAnswer, loop: asyncio.AbstractEventLoop) -> asyncio.Task[None] | None:
+        if not (running := self._running.pop(then, None)):
+            return None
+        self._seconds.add(loop.time() - running[0])
+        if self._timer and not self._running:
+            self._timer.cancel()
+            self._timer = None
+        return running[1]
+
+    def _time_out(self) -> None:
+        loop, self._timer = asyncio.get_running_loop(), None
+        for then, (began, _) in list(self._running.items()):
+            if (left := began + self._timeout - loop.time()) > 0:
+                self._timer = loop.call_later(left, self._time_out)
+                return
+            self.stop(then, HandlerTimeout(f"the handler took more than {self._timeout:g}s"))
+
+    async def _let_go(self, task: asyncio.Task[None], then: OnAnswer, answer: Exception) -> None:
         await asyncio.wait([task], timeout=_UNWIND)
         if not task.done():
-            self._abandoned.add(task)
-            task.add_done_callback(self._abandoned.discard)
-            task.add_done_callback(lambda _: self.on_free())
+            self.slots -= 1
+            self._keep(task)
+            task.add_done_callback(self._free_slot)
+        then(answer)
+
+    def _free_slot(self, _: object) -> None:
+        self.slots += 1
+        self.on_free()
+
+    def _keep(self, task: asyncio.Task[None]) -> None:
+        self._stopping.add(task)
+        task.add_done_callback(self._stopping.discard)

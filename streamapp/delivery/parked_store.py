@@ -9,6 +9,7 @@ import msgspec
 from streamapp.records import ENVELOPE_HEADER, PARKED_HEADER, VERSION, Headers, Outgoing, Parked
 
 _decode = msgspec.json.Decoder(Parked).decode
+_SIEVE = 2**18
 
 # `keys` and `totals` summarise the entries, so that nothing but a release reads a body.
 _SCHEMA = """
@@ -88,6 +89,10 @@ class ParkedStore:
         self._db = database
         self._db.executescript(_SCHEMA)
         self._count()
+        self._sieve = bytearray(_SIEVE)
+        """Set at each key's hash, which spares nearly every healthy key a query."""
+        for (key,) in self._db.execute("SELECT key FROM keys"):
+            self._sieve[hash(key) % _SIEVE] = 1
 
     def apply(self, records: Iterable[Outgoing], checkpoint: bytes | None = None) -> None:
         """Records of the parked topic, in order. Junk among them is left out."""
@@ -97,11 +102,15 @@ class ParkedStore:
         ]
         rows = list(filter(None, (_row(*record) for record in latest.values())))
         aside = [(entry.id, entry.line, entry.attempt) for entry, _ in rows if entry.aside]
-        with self._db:
-            self._db.executemany("DELETE FROM entries WHERE id = ?", gone)
-            self._db.executemany(_STEP_ASIDE, aside)
-            self._db.executemany(_PUT, [row for _, row in rows])
-            self._db.execute("UPDATE totals SET checkpoint = ?", (checkpoint,))
+        if rows and not self.messages:
+            self._sieve = bytearray(_SIEVE)
+        for entry, _ in rows:
+            self._sieve[hash(entry.line) % _SIEVE] = 1
+        self._db.executemany("DELETE FROM entries WHERE id = ?", gone)
+        self._db.executemany(_STEP_ASIDE, aside)
+        self._db.executemany(_PUT, [row for _, row in rows])
+        self._db.execute("UPDATE totals SET checkpoint = ?", (checkpoint,))
+        self._db.commit()
         self._count()
 
     def saved_checkpoint(self) -> bytes | None:
@@ -116,6 +125,8 @@ class ParkedStore:
 
     def first(self, key: bytes, after: tuple[str, str] | None = None) -> str | None:
         """The id of the key's first entry, or of the first after that place and id."""
+        if not self._sieve[hash(key) % _SIEVE]:
+            return None
         query = "SELECT id FROM keys WHERE key = ?"
         if after:
             query = f"SELECT id {_LINE}"
@@ -171,14 +182,13 @@ class ParkedStore:
 
     def set_released(self, keys: Sequence[bytes] | None, released: bool, probed: float = 0) -> None:
         """A key whose entries are in memory is not offered again. None means every key."""
-        with self._db:
-            if keys is None:
-                self._db.execute("UPDATE keys SET released = 0 WHERE released")
-            else:
-                self._db.executemany(
-                    "UPDATE keys SET released = ?, probed = max(probed, ?) WHERE key = ?",
-                    [(released, probed, key) for key in keys],
-                )
+        if keys is None:
+            self._db.execute("UPDATE keys SET released = 0 WHERE released")
+        else:
+            self._db.executemany(
+                "UPDATE keys SET released = ?, probed = max(probed, ?) WHERE key = ?",
+                [(released, probed, key) for key in keys],
+            )
 
     def blocked_keys(self) -> int:
         """Those that wait for a retry or a dead letter."""

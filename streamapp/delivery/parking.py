@@ -78,13 +78,14 @@ class Parking:
         elif blocked and not (item.error or self._is_aside(item.envelope)):
             item.status = "parked"
 
-    def finish(self, item: Item) -> None:
-        """Account for an outcome at once, so that the key's next item is screened rightly."""
-        item.blocks = item.status == "dead" and self.ordering == "strict" and _has_order(item)
-        if self.stops_its_key(item):
-            self._stopped[_key(item)] += 1
-        elif item.place:
-            self._passed[_key(item)] = item.place, item.id
+    def finish(self, items: Sequence[Item]) -> None:
+        """Account for outcomes at once, so that a key's next item is screened rightly."""
+        for item in items:
+            if item.status != "done" and self.stops_its_key(item):
+                item.blocks = item.status == "dead" and self.ordering == "strict"
+                self._stopped[_key(item)] += 1
+            elif item.place:
+                self._passed[_key(item)] = item.place, item.id
 
     def committed(self, items: Sequence[Item]) -> None:
         self._stopped -= Counter(map(_key, filter(self.stops_its_key, items)))

@@ -2,95 +2,104 @@
 
 import heapq
 from collections import deque
-from collections.abc import Callable, Iterator
-from itertools import islice
+from collections.abc import Callable, Iterable, Sequence
 
 from streamapp.delivery.bisect import Bisector
-from streamapp.delivery.item import Item
+from streamapp.delivery.item import STRIKES, Item
 
 
-class KeyQueues:
+class KeyQueues(dict[bytes, deque[Item]]):
     """Only the head of a queue may run, so a slow call keeps nothing but its own key waiting."""
 
     def __init__(self) -> None:
-        self._queues: dict[bytes, deque[Item]] = {}
+        self.arrivals: dict[Item, None] = {}
+        """The items of all queues, in the order in which they came."""
 
-    def __bool__(self) -> bool:
-        return bool(self._queues)
-
-    def add(self, item: Item) -> bool:
-        """Return whether it is the head."""
-        if queue := self._queues.get(item.queue):
-            queue.append(item)
-            return False
-        self._queues[item.queue] = deque((item,))
-        return True
+    def add(self, items: Sequence[Item]) -> list[bytes]:
+        """Return the queues that are new."""
+        self.arrivals.update(dict.fromkeys(items))
+        new = []
+        for item in items:
+            if item.queue in self:
+                self[item.queue].append(item)
+            else:
+                self[item.queue] = deque((item,))
+                new.append(item.queue)
+        return new
 
     def head(self, key: bytes) -> Item | None:
         """The first item that is still unfinished."""
-        queue = self._queues[key]
-        while queue and queue[0].status:
-            queue.popleft()
-        if queue:
-            return queue[0]
-        del self._queues[key]
+        queue = self[key]
+        while queue:
+            if not queue[0].status:
+                return queue[0]
+            del self.arrivals[queue.popleft()]
+        del self[key]
         return None
 
-    def behind(self, head: Item) -> Iterator[Item]:
-        queue = self._queues[head.queue]
-        return (item for item in islice(queue, 1, None) if not item.status)
 
-    def has_followers(self, head: Item) -> bool:
-        return len(self._queues[head.queue]) > 1
+class Feed:
+    """One partition, as the dispatcher sees it."""
+
+    def __init__(self, settle: Callable[[Sequence[Item]], None], queues: KeyQueues | None) -> None:
+        self.settle = settle
+        """Takes back the items of a call, finished or not."""
+        self.queues = queues
+        """Given where a batch handler's call may have several messages of one key."""
+        self.backlogs: dict[str, Backlog] = {}
+        self.calls = 0
 
 
 class Backlog:
     """The heads of one partition and one lane that are free to run, oldest first."""
 
-    def __init__(self, lane: str, largest_call: int) -> None:
+    def __init__(self, feed: Feed, lane: str, largest_call: int) -> None:
+        self.feed = feed
         self.lane = lane
         self.bisector = Bisector(largest_call)
+        self.heads: list[tuple[int, Item]] = []
+        """A heap, by turn."""
         self.calls: list[float] = []
         """When each of its running calls began."""
         self.waiting = False
         """The dispatcher has it in line for a turn, or set aside until its lane has room."""
-        self._heads: list[tuple[int, Item]] = []
 
-    def __len__(self) -> int:
-        return len(self._heads)
-
-    def add(self, item: Item) -> None:
-        heapq.heappush(self._heads, (item.turn, item))
-
-    def peek(self) -> Item:
-        return self._heads[0][1]
-
-    def take(self, size: int, fits: Callable[[Item], bool], queues: KeyQueues | None) -> list[Item]:
-        """The oldest item, and the next ones up to the first that does not fit into its call.
-
-        With ``queues``, the followers of each may join the call too.
-        """
-        heads, taken = self._heads, list[Item]()
-        followers: list[tuple[int, Item, Iterator[Item]]] = []
-        while len(taken) < size and (heads or followers):
-            if followers and (not heads or followers[0][0] < heads[0][0]):
-                _, item, rest = heapq.heappop(followers)
-            elif taken and not fits(heads[0][1]):
-                break
+    def take_batch(self) -> list[Item]:
+        """The oldest head, and what may share its call: other heads, and their followers."""
+        heads, first, size = self.heads, self.heads[0][1], self.bisector.size
+        if _runs_alone(first):
+            return [heapq.heappop(heads)[1]]
+        queues = self.feed.queues
+        candidates: Iterable[Item] = (
+            queues.arrivals if queues else [item for _, item in heapq.nsmallest(size, heads)]
+        )
+        taken: list[Item] = []
+        open_queues: set[bytes] = set()
+        for item in candidates:
+            follows = item.queue in open_queues
+            if not (follows or (heads and heads[0][1] is item)) or item.status:
+                continue
+            if item is first or not (
+                item.restoring != first.restoring or item.repeats or item.error or _runs_alone(item)
+            ):
+                taken.append(item)
+                if not follows:
+                    open_queues.add(heapq.heappop(heads)[1].queue)
+                if len(taken) == size:
+                    break
+            elif follows:
+                open_queues.remove(item.queue)
             else:
-                _, item = heapq.heappop(heads)
-                if not (queues and queues.has_followers(item)):
-                    taken.append(item)
-                    continue
-                rest = queues.behind(item)
-            taken.append(item)
-            if (following := next(rest, None)) and fits(following):
-                heapq.heappush(followers, (following.turn, following, rest))
+                break
         return taken
 
     def shed(self, keep: int, spared: str | None = None) -> list[Item]:
         """Remove all but the oldest, and those that came from the ``spared`` topic."""
-        self._heads.sort()
-        newest = self._heads[keep:]
-        self._heads[keep:] = [head for head in newest if head[1].topic == spared]
+        self.heads.sort()
+        newest = self.heads[keep:]
+        self.heads[keep:] = [head for head in newest if head[1].topic == spared]
         return [item for _, item in newest if item.topic != spared]
+
+
+def _runs_alone(item: Item) -> bool:
+    return item.strikes >= STRIKES or item.watch.suspect

@@ -16,7 +16,7 @@ class RevocationScope:
     def __init__(self, on_error: Callable[[Exception], object]) -> None:
         self.revoked = False
         self.on_revoke: list[Callable[[], object]] = []
-        self._on_error = on_error
+        self.on_error = on_error
         self._blocks: dict[asyncio.Timeout, bool] = {}
         self._tasks: dict[asyncio.Task[None], None] = {}
         self._deadline: float | None = None
@@ -31,7 +31,7 @@ class RevocationScope:
             except Revoked:
                 pass
             except Exception as error:
-                self._on_error(error)
+                self.on_error(error)
 
         task = asyncio.create_task(run())
         self._tasks[task] = None

@@ -34,7 +34,7 @@ async def report(pipeline: Pipeline, items: Sequence[Item]) -> None:
     if counts["done"]:
         now = time.time()
         ages = [now - item.envelope.received for item in items if item.status == "done"]
-        metrics.END_TO_END_SECONDS.observe(pipeline.name, ages)
+        metrics.END_TO_END_SECONDS.labels(pipeline.name).add_all(ages)
     if counts["replayed"]:
         log.info("Read %d settled records again, without calling the handler", counts["replayed"])
     if observe := pipeline._steps.observe:

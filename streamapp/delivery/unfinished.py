@@ -27,6 +27,9 @@ class Unfinished:
     def __contains__(self, item: Item) -> bool:
         return item in self._items[None] or item in self._items.get(item.topic, ())
 
+    def has_any(self, items: Sequence[Item]) -> bool:
+        return any(held and not held.keys().isdisjoint(items) for held in self._items.values())
+
     def add(self, items: Sequence[Item], topic: str | None) -> None:
         self._items.setdefault(topic, {}).update(dict.fromkeys(items))
         self.weight += sum([item.weight for item in items])
@@ -44,7 +47,7 @@ class Unfinished:
         """Whether it is unread or unfinished."""
         items = self._items.get(record.topic, ())
         unread = record.offset >= self._read_to.get(record.topic, 0)
-        return unread or any(item.offset == record.offset for item in items)
+        return unread or (bool(items) and any(item.offset == record.offset for item in items))
 
     def oldest(self, topic: str) -> Item | None:
         return next(iter(self._items.get(topic, ())), None)

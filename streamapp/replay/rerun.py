@@ -102,7 +102,7 @@ class Rerun(RestoreRun):
             raise errors.exceptions[0] from None
 
     async def _apply(self, items: Sequence[Item]) -> None:
-        async def call() -> Sequence[object]:
+        async def call(items: Sequence[Item]) -> Sequence[object]:
             rerunning.set(True)
             sends: Sends = "keep" if items[0].owed else "drop"
             return await self._transactions.run(
@@ -110,7 +110,7 @@ class Rerun(RestoreRun):
             )
 
         await asyncio.sleep(self._limiter.rate.reserve(len(items)))
-        answer = await self._limiter.call(call)
+        answer = await self._limiter.call(call, items)
         if isinstance(answer, Exception) and len(items) > 1:
             await self._rule_out_outage(answer)
             for item in items:

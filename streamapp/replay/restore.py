@@ -91,7 +91,7 @@ class RestoreRun:
     ) -> tuple[list[Item], int]:
         """Call, and halve what fails. Return the items that passed, and the step's count."""
         await asyncio.sleep(self._limiter.rate.reserve(len(items)) if paced else 0)
-        answer = await self._limiter.call(lambda: step([item.message for item in items]))
+        answer = await self._limiter.call(step, [item.message for item in items])
         if not isinstance(answer, Exception):
             self._streak = 0
             return list(items), min(max(answer, 0), len(items)) if isinstance(answer, int) else 0

@@ -40,7 +40,7 @@ def _oldest_age(runner: PipelineRunner, consumer: BatchConsumer) -> float:
     batches = consumer.assignment.in_flight.values() if consumer.assignment else ()
     written = [batch.records[0].timestamp for batch in batches if batch.partition.topic == topic]
     items = [intake.partition.unfinished.oldest(topic) for intake in runner.intakes.values()]
-    written += [item.watch.span.newest for item in items if item and item.watch]
+    written += [item.watch.span.newest for item in items if item]
     return max([0.0, *(clock.now() - timestamp / 1000 for timestamp in written if timestamp >= 0)])
 
 

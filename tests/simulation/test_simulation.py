@@ -82,7 +82,7 @@ def markers_before_retries(patch):
     record = PartitionDelivery._record
 
     async def planted(self, items):
-        markers = batch.markers_for(item for item in items if item.status == "retry")
+        markers = batch.markers_for([item for item in items if item.status == "retry"])
         await self.delivery.confirmed(lambda: self.table.put(markers))
         await record(self, items)
 
