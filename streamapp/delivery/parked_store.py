@@ -106,11 +106,11 @@ class ParkedStore:
             self._sieve = bytearray(_SIEVE)
         for entry, _ in rows:
             self._sieve[hash(entry.line) % _SIEVE] = 1
-        self._db.executemany("DELETE FROM entries WHERE id = ?", gone)
-        self._db.executemany(_STEP_ASIDE, aside)
-        self._db.executemany(_PUT, [row for _, row in rows])
-        self._db.execute("UPDATE totals SET checkpoint = ?", (checkpoint,))
-        self._db.commit()
+        with self._db:
+            self._db.executemany("DELETE FROM entries WHERE id = ?", gone)
+            self._db.executemany(_STEP_ASIDE, aside)
+            self._db.executemany(_PUT, [row for _, row in rows])
+            self._db.execute("UPDATE totals SET checkpoint = ?", (checkpoint,))
         self._count()
 
     def saved_checkpoint(self) -> bytes | None:

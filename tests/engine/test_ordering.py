@@ -191,15 +191,12 @@ async def test_a_repeat_of_another_keys_message_is_not_overtaken():
 
 
 @pytest.mark.parametrize("batch", [False, True])
-async def test_repeats_of_a_failing_message_need_no_more_commits_than_distinct_ones(batch):
-    async def commits(ids):
-        shop = Shop("loose", batch=batch, order_key=None)
-        writes = spy(shop.harness, "put")
-        statuses = await shop.send(*({"id": id, "refused": True} for id in ids))
-        assert Counter(statuses)["dead"] == 2000
-        return len(writes)
-
-    assert await commits(["a"] * 2000) <= await commits(range(2000)) + 2
+async def test_repeats_of_a_failing_message_share_their_commits(batch):
+    shop = Shop("loose", batch=batch, order_key=None)
+    writes = spy(shop.harness, "put")
+    statuses = await shop.send(*[{"id": "a", "refused": True}] * 2000)
+    assert Counter(statuses)["dead"] == 2000
+    assert len(writes) < 200
 
 
 async def test_repeats_among_parked_messages_do_not_slow_their_release():
