@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import msgspec
 from pydantic import TypeAdapter, ValidationError
 
+from streamapp.content import plain_json_text
 from streamapp.errors import PermanentError
 from streamapp.message import Message
 
@@ -73,7 +74,7 @@ def _with_msgspec(kind: Any) -> Decoder:
     def decode(message: Message) -> object:
         try:
             # From the text, since a Decimal would lose digits on its way through a float.
-            return decoder.decode("null" if message.tombstone else message.text)
+            return decoder.decode(_json_text(message))
         except msgspec.ValidationError:
             raise
         except msgspec.DecodeError:  # not strictly JSON, which `message.json` may yet read
@@ -85,4 +86,8 @@ def _with_msgspec(kind: Any) -> Decoder:
 def _with_pydantic(kind: Any) -> Decoder:
     adapter = TypeAdapter(kind)
     adapter.rebuild()  # a name that is still undefined would otherwise show at the first message
-    return lambda message: adapter.validate_json("null" if message.tombstone else message.text)
+    return lambda message: adapter.validate_json(_json_text(message))
+
+
+def _json_text(message: Message) -> str:
+    return "null" if message.tombstone else plain_json_text(message.body) or message.text

@@ -1,5 +1,6 @@
 """Reads a body as its ``Content-Encoding`` and ``Content-Type`` declare, and guesses nothing."""
 
+import codecs
 import json
 import re
 import zlib
@@ -47,10 +48,20 @@ def is_compressed(body: bytes) -> bool:
 
 
 def parse_plain_json(body: bytes) -> Any:
-    """The quick way, for the usual body: ASCII, which reads the same in any charset."""
-    if not body.isascii():
-        raise ValueError
-    return msgspec.json.decode(body)
+    """A body that is JSON in UTF-8 is read as that, whatever charset it declares.
+
+    Publishers' libraries often name a default that they do not use, and identities depend on it.
+    """
+    return msgspec.json.decode(body.removeprefix(codecs.BOM_UTF8))
+
+
+def plain_json_text(body: bytes) -> str | None:
+    """The text that `parse_plain_json` would read, if it can."""
+    try:
+        msgspec.json.decode(body := body.removeprefix(codecs.BOM_UTF8), type=msgspec.Raw)
+        return body.decode()
+    except (ValueError, RecursionError):
+        return None
 
 
 def parse_json(text: str) -> Any:

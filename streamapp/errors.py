@@ -5,6 +5,7 @@ StreamappError
 ├── TransientError    a retry, like any other exception, but able to name its delay
 ├── DependencyDown    a hold: the message waits in place and spends no attempt
 │   └── Unavailable   the same, and never the message's fault
+│       └── Doubtful  the same, until other messages show otherwise
 └── SetupError        wrong settings or missing resources: a command or a worker stops
 """
 
@@ -54,6 +55,10 @@ class DependencyDown(StreamappError):
 
 class Unavailable(DependencyDown):
     """An outage that no message can have caused, so it is held even while the checks pass."""
+
+
+class Doubtful(Unavailable):
+    """An outage, unless other messages succeed. So they are let ahead of this one."""
 
 
 class SetupError(StreamappError):

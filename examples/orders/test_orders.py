@@ -1,80 +1,51 @@
-"""The pipeline's own tests. They need no server: run `pytest` in this folder."""
+"""The pipeline's own tests, on a PostgreSQL of their own and no broker: run `pytest` here."""
 
-from unittest.mock import AsyncMock
-
-import httpx
 import pytest
-from orders import Settings, build
+from orders import db, orders
 
-from streamapp import PermanentError, TransientError
+from streamapp.stack import Stack
 from streamapp.testing import Harness
 
-ORDER = {"id": 1, "placed_at": "2026-04-02T10:15:30Z", "cents": 1250}
-CHARGED = httpx.Response(201, json={"charge": "ch_1"})
+
+@pytest.fixture(scope="module")
+def database(tmp_path_factory):
+    with Stack(tmp_path_factory.mktemp("stack"), ["postgres"]) as stack:
+        yield stack.postgres_url
 
 
 @pytest.fixture
-def pipeline():
-    return build(Settings(billing_url="http://billing.test"))
+async def harness(database):
+    async with Harness(orders, database=database, retry={"max_deliver": 2}) as harness:
+        await db.execute("DELETE FROM orders")
+        await harness.send({"event_id": 0, "order": "A", "total": 1000}, subject="order.placed")
+        yield harness
 
 
-@pytest.fixture
-def post(pipeline):
-    billing, _ = pipeline.needs
-    billing.post = AsyncMock(return_value=CHARGED)
-    return billing.post
+def payment(event_id, cents):
+    return {"event_id": event_id, "order": "A", "cents": cents}
 
 
-@pytest.fixture
-def rows(pipeline):
-    table = set()
-
-    async def insert(query, *row):
-        new = row not in table
-        table.add(row)
-        return new
-
-    _, db = pipeline.needs
-    db.fetchval = insert
-    return table
+async def pay(harness, event_id, cents):
+    return await harness.send(payment(event_id, cents), subject="order.paid")
 
 
-@pytest.fixture
-def harness(pipeline, post, rows):
-    return Harness(pipeline, retry={"backoff": ["1s", "1m"], "max_deliver": 4})
+async def test_a_repeated_payment_counts_once(harness):
+    assert await pay(harness, 1, 400) == ["done"]
+    assert await pay(harness, 1, 400) == ["duplicate"]
+    assert await db.fetchval("SELECT paid FROM orders") == 400
+    assert [(sent.key, sent.json) for sent in harness.sent] == [("A", {"order": "A"})]
 
 
-async def test_a_repeated_order_is_charged_once(harness, post, rows):
-    assert await harness.send(ORDER, ORDER) == ["done", "duplicate"]
-    assert post.await_count == 1
-    assert rows == {(1, "2026-04-02T10:15:30Z", 1250, "ch_1")}
+async def test_later_payments_wait_for_one_that_failed(harness):
+    assert await pay(harness, 1, 2000) == ["retry", "dead"]
+    assert await pay(harness, 2, 300) == ["parked"]
+    assert harness.sent == []
+
+    assert await harness.redrive(harness.dead_letters[0], body=payment(1, 200)) == ["done", "done"]
+    assert await db.fetchval("SELECT paid FROM orders") == 500
+    assert len(harness.sent) == 2
 
 
-async def test_retries_carry_the_same_idempotency_key(harness, post):
-    post.side_effect = [TransientError("busy", retry_after=20), TransientError("busy"), CHARGED]
-
-    assert await harness.send(ORDER) == ["retry", "retry", "done"]
-    assert harness.delays == [20, 60]
-    assert len({call.kwargs["headers"]["Idempotency-Key"] for call in post.await_args_list}) == 1
-
-
-async def test_a_refused_order_can_be_redriven(harness, post):
-    post.side_effect = [PermanentError("no such card"), CHARGED]
-
-    assert await harness.send(ORDER) == ["dead"]
-    assert await harness.redrive(harness.dead_letters[0]) == ["done"]
-
-
-async def test_a_malformed_order_is_not_charged(harness, post):
-    assert await harness.send({"id": "one"}, b"{") == ["dead", "dead"]
-    assert [entry.kind for entry in harness.dead_letters] == ["poison", "poison"]
-    assert post.await_count == 0
-
-
-async def test_a_replay_restores_the_row_without_a_second_charge(harness, post, rows):
-    await harness.send(ORDER)
-    rows.clear()
-
-    assert await harness.replay() == ["replayed"]
-    assert rows == {(1, "2026-04-02T10:15:30Z", 1250, "ch_1")}
-    assert post.await_count == 1
+async def test_a_payment_that_does_not_fit_its_type_names_the_field(harness):
+    assert await pay(harness, 1, "a lot") == ["dead"]
+    assert "$.cents" in harness.dead_letters[0].error

@@ -115,8 +115,9 @@ async def _rekeyed(plan: Plan, sample: Sequence[tuple[Record, Envelope]]) -> lis
         known = [key for key in shared.read() if key != _Key.UNKNOWN]
     if len(known) < _FEWEST:
         return [
-            "it is unknown whether the key has changed: the pipeline's code crashed on recent "
-            f"records, or took over {_SECONDS} s. Look at its order_key, decode and identity"
+            "it is unknown whether the key has changed: the pipeline's code found none in "
+            f"recent records, crashed, or took over {_SECONDS} s. "
+            "Look at its order_key, decode and identity"
         ]
     changed, moved = len(known) - known.count(_Key.SAME), known.count(_Key.MOVED)
     if not moved or changed < max(_FEWEST, _SHARE * len(known)):
@@ -136,6 +137,8 @@ def _compare(plan: Plan, sample: Sequence[tuple[Record, Envelope]], shared: mmap
         os.closerange(3, os.sysconf("SC_OPEN_MAX"))  # the parent's sockets and locks
         for place, (record, envelope) in enumerate(sample):
             key = partition_key(plan.pipeline, envelope, record.value or b"")
+            if key == short_key(envelope.origin.encode()):
+                continue  # no key can be read from it today
             stays = partition_for(key, plan.settings.kafka.partitions) == record.partition
             changed = _Key.CHANGED if stays else _Key.MOVED
             shared[place] = _Key.SAME if key == record.key else changed

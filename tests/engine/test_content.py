@@ -7,10 +7,13 @@ import subprocess
 import sys
 import time
 import zlib
+from dataclasses import dataclass
 
+import pydantic
 import pytest
 
 from streamapp import Message, PermanentError, records
+from streamapp.annotations import decoder_for
 from streamapp.content import MAX_INFLATED
 
 TEXT = '{"name": "Zürich"}'
@@ -91,3 +94,24 @@ def test_a_record_without_a_timestamp_is_received_when_it_is_read():
     envelope = records.foreign_envelope(records.LocalRecord(None, b"", [], timestamp=-1))
     assert envelope.origin == "kafka:test:0:0:-1"
     assert before - 1 <= envelope.received <= time.time() + 1
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+@pytest.mark.parametrize("charset", ["iso-8859-1", "us-ascii", "utf-16", "cp500"])
+@pytest.mark.parametrize("name", ["Zürich", "Bern"])
+def test_json_in_utf8_keeps_its_value_whatever_charset_is_declared(encoding, charset, name):
+    @dataclass
+    class City:
+        name: str
+
+    class Town(pydantic.BaseModel):
+        name: str
+
+    async def city(message: Message[City]): ...
+
+    async def town(message: Message[Town]): ...
+
+    body = f'{{"name": "{name}"}}'.encode(encoding)
+    read = message(body, Content_Type=f"application/json; charset={charset}")
+    assert read.json == {"name": name}
+    assert [decoder_for(handler)(read).name for handler in (city, town)] == [name, name]

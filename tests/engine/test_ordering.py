@@ -218,6 +218,15 @@ async def test_the_limit_on_parts(count, statuses):
     assert all(letter.kind == "oversized" for letter in shop.harness.dead_letters)
 
 
+async def test_large_headers_lower_the_limit_on_parts():
+    shop = Shop("strict", identity=None, order_key=lambda m: "a", split=bytes.split)
+    headers = {"Note": "x" * 30_000}
+    assert await shop.harness.send(b'{"id":1} ' * 250, headers=headers) == ["done"] * 250
+    assert await shop.harness.send(b'{"id":1} ' * 300, headers=headers) == ["dead"]
+    [letter] = shop.harness.dead_letters
+    assert (letter.kind, "bytes of headers is 26" in letter.error) == ("oversized", True)
+
+
 # Settings
 
 

@@ -1,112 +1,86 @@
-"""examples/orders in a real worker, with its own settings and its stand-in billing service."""
+"""examples/orders, which the README shows, in a real worker with its own settings."""
 
 import json
-import runpy
+import re
 import subprocess
 import sys
 import tomllib
 
 import aio_pika
-import nats
 import pytest
-from aiohttp.test_utils import TestServer
 
-from streamapp.bridges.sources import bridge_for
-from tests.support.proxy import Proxy
 from tests.support.site import ROOT
 from tests.support.waiting import eventually, until_equal
 
 EXAMPLE = ROOT / "examples" / "orders"
-SAMPLES = (EXAMPLE / "orders.jsonl").read_bytes().splitlines()
-
-
-def order(number):
-    return json.dumps({"id": number, "placed_at": "2026-04-02T11:00:00Z", "cents": 100}).encode()
-
-
-@pytest.fixture
-async def billing():
-    service = runpy.run_path(EXAMPLE / "billing.py")["Billing"]()
-    async with TestServer(service.app) as server:
-        with Proxy(f"http://127.0.0.1:{server.port}") as service.proxy:
-            yield service
+# The handler runs to its end, send and all, and only the commit fails.
+NO_COMMIT = """
+CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE ''no commit''; END';
+CREATE CONSTRAINT TRIGGER refuse AFTER UPDATE ON orders INITIALLY DEFERRED
+    FOR EACH ROW WHEN (NEW.id = 'A') EXECUTE FUNCTION refuse();
+"""
 
 
 @pytest.fixture
-async def shop(site, billing, source, monkeypatch):
+async def shop(site):
     section = tomllib.loads((EXAMPLE / "streamapp.toml").read_text())["pipelines"]["orders"]
-    section |= {"source": source, "billing_url": billing.proxy.url}
-    section |= dict.fromkeys(["exchange", "queue", "subject", "stream"], site.name)
-    site.configure({"pipelines.orders": section})
-    site.environment["PYTHONPATH"] += f":{EXAMPLE}"
-    monkeypatch.syspath_prepend(EXAMPLE)
+    site.configure({"pipelines.orders": section | {"exchange": site.name, "queue": site.name}})
+    # Other tests share the broker, so the output's topic alone gets another name.
+    source = (EXAMPLE / "orders.py").read_text().replace("shop.invoices", f"{site.name}.invoices")
+    (site.directory / "orders.py").write_text(source)
+    (site.directory / "migrations").symlink_to(EXAMPLE / "migrations")
     yield site
     for worker in site.workers:
-        await worker.kill()  # It would create its queue or stream again.
-    if source == "rabbitmq":
-        async with await aio_pika.connect(site.stack.rabbitmq_url) as connection:
-            channel = await connection.channel()
-            await channel.queue_delete(site.name)
-            await channel.exchange_delete(site.name)
-    if source == "nats":
-        async with await nats.connect(site.stack.nats_url) as client:
-            await client.jetstream().delete_stream(site.name)
+        await worker.kill()  # It would create its queue again.
+    async with await aio_pika.connect(site.stack.rabbitmq_url) as connection:
+        channel = await connection.channel()
+        await channel.queue_delete(site.name)
+        await channel.exchange_delete(site.name)
 
 
-async def send(site, bodies):
-    if bridge := bridge_for(site.plan("orders")):
-        await bridge.send(bodies)
-        await bridge.close()
-    else:
-        await site.produce(site.topics("orders").input, bodies)
+async def test_events_apply_in_order_and_once_and_a_replay_rebuilds_them(shop):
+    async def paid():
+        return dict(await shop.sql("SELECT id, paid FROM orders"))
 
+    async def invoices():
+        records = await shop.records(f"{shop.name}.invoices")
+        assert all(json.loads(it.value) == {"order": it.key.decode()} for it in records)
+        return sorted(record.key.decode() for record in records)
 
-async def outcomes(worker, *names):
-    return [await worker.metric("streamapp_messages_total", outcome=name) for name in names]
+    async def dead():
+        letters = {letter["identity"][0]: letter for letter in await shop.dead_letters("orders")}
+        return len(letters) == 2 and letters
 
-
-@pytest.mark.parametrize("source", ["nats", "kafka"])
-async def test_runs_unchanged_on_another_source(shop, billing):
     worker = await shop.worker()
+    await shop.sql(NO_COMMIT)
+    for event in ("placed", "paid"):
+        await shop.cli("send", "orders", EXAMPLE / f"{event}.jsonl", "--subject", f"order.{event}")
+    letters = await eventually(dead)
+    assert "no commit" in letters["e3"]["error"]
+    assert "orders_check" in letters["e4"]["error"]
+    assert (await paid(), await invoices()) == ({"A": 0, "B": 0}, [])
 
-    await send(shop, SAMPLES)
+    await shop.sql("DROP TRIGGER refuse ON orders;")
+    (shop.directory / "edit.json").write_text('{"event_id": "e4", "order": "B", "cents": 200}')
+    await shop.cli("dlq", "redrive", letters["e3"]["id"])
+    await shop.cli("dlq", "redrive", letters["e4"]["id"], "--body-file", "edit.json")
+    await until_equal(lambda: worker.metric("streamapp_messages_total", outcome="done"), 6)
+    assert (await paid(), await invoices()) == ({"A": 1000, "B": 500}, ["A", "A", "B", "B"])
 
-    await until_equal(lambda: outcomes(worker, "done", "duplicate", "dead"), [2, 1, 1])
-    assert await shop.sql("SELECT id, cents FROM orders ORDER BY id") == [(1, 1250), (2, 499)]
-    assert billing.calls == 3
+    await shop.cli("pause", "orders")
+    await shop.sql("TRUNCATE orders, streamapp.inbox, streamapp.inbox_sends;")
+    report = json.loads((await shop.cli("replay", "orders", "--from", "start", "--json")).stdout)
+    assert (report["restored"], report["failed"]) == (6, 0)
+    assert (await paid(), await invoices()) == ({"A": 1000, "B": 500}, ["A", "A", "B", "B"])
 
 
-@pytest.mark.parametrize("source", ["rabbitmq"])
-async def test_outlasts_an_outage_and_restores_its_rows_on_a_replay(shop, billing):
-    worker = await shop.worker()
-    await send(shop, SAMPLES)
-    await until_equal(lambda: outcomes(worker, "done", "duplicate", "dead"), [2, 1, 1])
-    [entry] = await shop.dead_letters("orders")
-    assert entry["error"].startswith("POST /charges answered 422")
-    assert (entry["subject"], entry["consumer"]) == ("order.placed", shop.name)
-
-    billing.proxy.refuse()
-    await send(shop, [order(number) for number in range(10, 40)])
-    await eventually(lambda: worker.metric("streamapp_hold_seconds"))
-    assert await worker.status("/readyz") == 503
-    billing.proxy.heal()
-    await until_equal(lambda: outcomes(worker, "done", "retry", "dead"), [32, 0, 1])
-    assert (billing.calls, len(billing.charges)) == (33, 32)
-
-    rows = await shop.sql("SELECT * FROM orders ORDER BY id")
-    assert await worker.stop() == 0
-    assert "Traceback" not in worker.log
-    await shop.sql("DELETE FROM orders WHERE id <> 2")
-    await shop.rewind()
-    worker = await shop.worker()
-
-    await until_equal(lambda: worker.metric("streamapp_restored_total"), 31)
-    assert await shop.sql("SELECT * FROM orders ORDER BY id") == rows
-    assert billing.calls == 33
-    assert len(await shop.dead_letters("orders")) == 1
+def test_the_readme_shows_its_code():
+    [shown] = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.S)
+    source = (EXAMPLE / "orders.py").read_text()
+    assert [part for part in shown.split("\n\n\n") if part not in source] == []
 
 
 def test_its_own_tests_pass():
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
     result = subprocess.run(command, cwd=EXAMPLE, capture_output=True, text=True)
-    assert result.returncode == 0, result.stdout + result.stderr
+    assert "3 passed" in result.stdout, result.stdout + result.stderr

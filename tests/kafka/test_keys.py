@@ -45,6 +45,14 @@ async def test_a_rare_change_is_no_warning_and_bad_code_does_no_harm(site, kafka
         assert "it is unknown whether the key has changed" in await warnings(site, kafka)
 
 
+async def test_records_whose_key_cannot_be_read_today_show_no_change(site, kafka, monkeypatch):
+    await bridge(site, kafka, 20)
+    monkeypatch.setattr(site.plan("jobs").pipeline, "order_key", lambda message: message.json["x"])
+    found = await warnings(site, kafka)
+    assert "it is unknown whether the key has changed" in found
+    assert "another key" not in found
+
+
 async def test_other_producers_are_judged_by_whom_they_share_the_topic_with(site, jobs, kafka):
     async def produce(key, partition):
         await kafka.write(jobs.topics.input, partition, [(key, b"{}", ())])

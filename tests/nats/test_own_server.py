@@ -235,3 +235,37 @@ async def test_another_accounts_stream_is_read_through_its_prefix(serve, acknowl
         assert await trouble(bridge) == ""
     else:
         assert "nothing answers acknowledgements" in await eventually(lambda: trouble(bridge))
+
+
+async def test_a_quota_that_nobody_answers_for_is_unknown_and_asked_for_once(serve):
+    """Only some of the API is imported, and a subscriber hears the rest in silence."""
+    rig = await serve(
+        """
+        accounts {
+            A {
+                jetstream: enabled, users: [{user: admin, password: secret}]
+                exports: [{service: "$JS.API.>"}, {service: "feed.out"}, {service: "silent"}]
+            }
+            B {
+                users: [{user: worker, password: secret}]
+                imports: [
+                    {service: {account: A, subject: "$JS.API.STREAM.>"}, to: "a.API.STREAM.>"}
+                    {service: {account: A, subject: "feed.out"}}
+                    {service: {account: A, subject: "silent"}, to: "a.API.INFO"}
+                ]
+            }
+        }
+        no_auth_user: admin
+        """
+    )
+    await rig.add_stream("OUT", ["feed.out"])
+    rig.log_in("worker")
+    rig.site.configure({"nats.api_prefix": "a.API"})
+    assert await trouble(rig.output()) == ""  # with nobody listening
+
+    questions = await rig.admin.subscribe("silent")
+    await rig.admin.flush()
+    output = rig.output()
+    assert [await trouble(output) for _ in range(3)] == [""] * 3
+    assert questions.pending_msgs == 1
+    await output.send("out")

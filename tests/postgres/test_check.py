@@ -5,9 +5,11 @@ import asyncio
 import asyncpg
 import pytest
 
-from streamapp import DependencyDown, PermanentError, Postgres
-from streamapp.connections.postgres import obstacles
+from streamapp import DependencyDown, Message, PermanentError, Postgres, TransientError
+from streamapp.connections.postgres import blame
+from streamapp.delivery.limits import HandlerTimeout
 from streamapp.errors import Unavailable
+from streamapp.review import reviewed
 from tests.postgres.pgbouncer import pgbouncer
 from tests.postgres.support import holding, is_up, problem, provision
 from tests.support.proxy import Proxy
@@ -46,15 +48,33 @@ async def shop(site, role, open_database):
 @pytest.fixture
 def asking(monkeypatch):
     """Every check asks the server, however lately the obstacle was met."""
-    monkeypatch.setattr(obstacles, "CERTAIN_SECONDS", 0)
+    monkeypatch.setattr(blame, "CERTAIN_SECONDS", 0)
 
 
-async def interrupt(site, call, wait_event):
-    """Give up on a call once it waits, as a handler's timeout does."""
-    task = asyncio.create_task(call)
-    await eventually(lambda: site.sql(WAITING, wait_event))
-    task.cancel()
-    await asyncio.wait([task])
+async def run(statement, until=None):
+    """As a handler's call, which times out once `until` gives something true."""
+
+    async def call():
+        task = asyncio.create_task(statement)
+        if until:
+            await eventually(until)
+            task.cancel()
+        await asyncio.wait([task])
+        return HandlerTimeout("too slow") if task.cancelled() else task.exception()
+
+    if error := await reviewed(call(), [Message("shop", b"", "origin", 0)]):
+        raise error
+
+
+async def interrupt(site, statement, wait_event):
+    with pytest.raises((HandlerTimeout, Unavailable)):
+        await run(statement, lambda: site.sql(WAITING, wait_event))
+
+
+async def stall(database):
+    """Until the pool has seen which lock the statement waits for."""
+    with pytest.raises(Unavailable):
+        await run(database.execute(INSERT, "a"), lambda: database._link.obstacles._awaited)
 
 
 @pytest.mark.parametrize(
@@ -62,8 +82,8 @@ async def interrupt(site, call, wait_event):
 )
 async def test_a_revoked_right_fails_it_until_it_is_granted(site, shop, asking, right):
     await site.sql(f"REVOKE {right} FROM {site.name};")
-    with pytest.raises(asyncpg.InsufficientPrivilegeError):
-        await shop.execute(INSERT, "a")
+    with pytest.raises(Unavailable, match="permission denied"):
+        await run(shop.execute(INSERT, "a"))
     for _ in range(2):
         assert "permission denied" in await problem(shop)
     await site.sql(f"GRANT {right} TO {site.name};")
@@ -88,19 +108,19 @@ async def test_a_revoked_right_fails_it_until_it_is_granted(site, shop, asking, 
     ],
 )
 async def test_what_only_a_write_meets_fails_it_for_a_while(site, shop, monkeypatch, fault, reason):
-    monkeypatch.setattr(obstacles, "CERTAIN_SECONDS", 600)
+    monkeypatch.setattr(blame, "CERTAIN_SECONDS", 600)
     await site.sql(fault.format(role=site.name) + ";")
     with pytest.raises(Unavailable):
-        await shop.execute(INSERT, "a")
+        await run(shop.execute(INSERT, "a"))
     assert reason in await problem(shop)
-    monkeypatch.setattr(obstacles, "CERTAIN_SECONDS", 0)
+    monkeypatch.setattr(blame, "CERTAIN_SECONDS", 0)
     await shop.check()
 
 
 async def test_a_column_that_vanishes_fails_it_until_it_is_back(site, shop, asking):
     await site.sql("ALTER TABLE shop.orders RENAME note TO remark;")
-    with pytest.raises(asyncpg.UndefinedColumnError):
-        await shop.execute(INSERT, "a")
+    with pytest.raises(Unavailable):
+        await run(shop.execute(INSERT, "a"))
     assert "does not exist" in await problem(shop)
     await site.sql("ALTER TABLE shop.orders RENAME remark TO note;")
     await shop.check()
@@ -111,19 +131,16 @@ async def test_a_column_that_vanishes_fails_it_until_it_is_back(site, shop, aski
 )
 async def test_a_locked_table_fails_it_until_it_is_free(site, shop, asking, lock):
     async with holding(site.postgres_url, f"LOCK shop.{lock}"):
-        call = asyncio.create_task(shop.execute(INSERT, "a"))
-        assert f"shop.{lock.split()[0]} is locked" in await eventually(lambda: problem(shop))
-        call.cancel()
-        await asyncio.wait([call])
-        assert "is locked" in await problem(shop)
+        await stall(shop)
+        assert f"shop.{lock.split()[0]} is locked" in await problem(shop)
     await until_equal(lambda: problem(shop), None)
 
 
 async def test_a_lock_timeout_of_the_server_is_no_different(site, shop, role, open_database):
     impatient = open_database(url=f"{role}?options=-c%20lock_timeout%3D1")
     async with holding(site.postgres_url, "LOCK shop.orders"):
-        with pytest.raises(asyncpg.LockNotAvailableError):
-            await impatient.execute(INSERT, "a")
+        with pytest.raises(Unavailable):
+            await run(impatient.execute(INSERT, "a"))
         assert "is locked" in await problem(impatient)
         await shop.check()  # its pipeline has not needed the table
     await until_equal(lambda: problem(impatient), None)
@@ -134,9 +151,8 @@ async def test_a_lock_is_seen_through_pgbouncer(site, shop, open_database, askin
         pooled = open_database(url=url, pgbouncer=True)
         await eventually(lambda: is_up(pooled))
         async with holding(site.postgres_url, "LOCK shop.audit"):
-            call = asyncio.create_task(pooled.execute(INSERT, "a"))
-            await eventually(lambda: problem(pooled))
-        await call
+            await stall(pooled)
+            assert "shop.audit is locked" in await problem(pooled)
         async with holding(site.postgres_url, "LOCK shop.orders"):
             await interrupt(site, pooled.execute(INSERT, "b"), "relation")
             assert "is locked" in await problem(pooled)
@@ -148,16 +164,51 @@ async def test_what_a_message_causes_does_not_fail_it(site, shop):
     locks = "LOCK shop.unused; INSERT INTO shop.orders VALUES (9, 1, 'b')"
     async with holding(site.postgres_url, locks):
         with pytest.raises(PermanentError, match="index row"):
-            await shop.execute(INSERT, huge)
+            await run(shop.execute(INSERT, huge))
         with pytest.raises(asyncpg.InsufficientPrivilegeError, match="row-level security"):
-            await shop.execute(INSERT, "rude")
+            await run(shop.execute(INSERT, "rude"))
         with pytest.raises(asyncpg.UndefinedColumnError):
-            await shop.execute("INSERT INTO shop.orders (from_the_message) VALUES (1)")
+            await run(shop.execute("INSERT INTO shop.orders (from_the_message) VALUES (1)"))
         await interrupt(site, shop.execute(INSERT, "b"), "transactionid")
         async with shop.connection() as connection:
             with pytest.raises(asyncpg.InsufficientPrivilegeError):
                 await connection.execute("TABLE shop.customers")
         await shop.check()
+
+
+@pytest.mark.parametrize("view", ["pg_stat_activity", "pg_locks", "pg_database"])
+async def test_a_view_that_the_role_may_not_see_is_no_outage(site, shop, asking, view):
+    async with holding(site.postgres_url, "LOCK shop.audit"):
+        await stall(shop)
+        await site.sql(f"REVOKE SELECT ON {view} FROM PUBLIC;")  # in this database alone
+        assert "denied" not in (await problem(shop) or "")
+    await until_equal(lambda: problem(shop), None)
+    async with holding(site.postgres_url, "LOCK shop.orders"):
+        await interrupt(site, shop.execute(INSERT, "b"), "relation")
+        assert "is locked" in await problem(shop)
+
+
+async def test_what_has_worked_is_an_outage_while_others_succeed_but_not_for_ever(
+    site, shop, asking, monkeypatch
+):
+    await site.sql(f"REVOKE ALL ON shop.orders FROM {site.name};")
+    await run(shop.execute("SELECT 1"))
+    with pytest.raises(Unavailable):
+        await run(shop.execute(INSERT, "a"))
+    assert "permission denied" in await problem(shop)
+    monkeypatch.setattr(blame, "PATIENCE_SECONDS", 0)
+    await shop.check()
+    with pytest.raises(TransientError, match="permission denied"):
+        await run(shop.execute(INSERT, "a"))
+
+
+async def test_ten_new_messages_in_a_row_are_an_outage_despite_an_earlier_success(shop):
+    await run(shop.execute("SELECT 1"))
+    for error in [TransientError] * 9 + [Unavailable]:
+        await shop.check()
+        with pytest.raises(error):
+            await run(shop.execute("TABLE shop.unused"))
+    assert "permission denied" in await problem(shop)
 
 
 async def test_it_never_runs_a_statement(site, open_database):
@@ -224,6 +275,13 @@ async def test_a_synchronous_standby_that_is_gone_or_silent_fails_it(own_stack, 
         finally:
             standby.kill()
             await standby.wait()
+    await database.execute(
+        "SET synchronous_commit = local; CREATE ROLE blind LOGIN PASSWORD 'plain';"
+        "REVOKE SELECT ON pg_stat_activity, pg_stat_replication FROM PUBLIC"
+    )
+    blind = Postgres(f"postgresql://blind:plain@{url.partition('@')[2]}")
+    assert await problem(blind) is None  # it cannot tell
+    await blind.close()
     await demand("")
     await until_equal(lambda: problem(database), None)
     await database.close()

@@ -40,11 +40,49 @@ async def test_parameters_of_the_client_do_not_reach_the_server(site):
     await database.close()
 
 
-@pytest.mark.parametrize(
-    "query", ["options=-c%20search_path%3Dx", "options=-c+search_path=x", "search_path=x"]
-)
+@pytest.mark.parametrize("query", ["options=-c%20search_path%3Dx", "search_path=x"])
 async def test_the_servers_settings_do(site, query):
     assert await ask(f"{site.postgres_url}?{query}", "SHOW search_path") == "x"
+
+
+async def test_a_plus_is_no_space(site):
+    url = f"{site.postgres_url}?options=-c%20TimeZone=Etc/GMT+5&application_name=a+b"
+    query = "SELECT current_setting('TimeZone') || ' ' || current_setting('application_name')"
+    assert await ask(url, query) == "Etc/GMT+5 a+b"
+
+
+async def test_the_first_releases_plus_between_options_still_serves(site):
+    url = f"{site.postgres_url}?options=-c+search_path=x+-c+jit=off"
+    assert await ask(url, "SHOW search_path") == "x"
+
+
+@pytest.mark.parametrize(
+    ("variable", "value"),
+    [
+        ("PGCHANNELBINDING", "require"),
+        ("PGGSSENCMODE", "require"),
+        ("PGREQUIREAUTH", "scram-sha-256"),
+        ("PGREQUIREPEER", "postgres"),
+        ("PGSSLCERTMODE", "require"),
+        ("PGSSLCRLDIR", "/etc"),
+    ],
+)
+def test_a_variable_that_asks_for_more_security_is_refused_by_name(monkeypatch, variable, value):
+    monkeypatch.setenv(variable, value)
+    with pytest.raises(SetupError, match=variable):
+        read_url("postgresql://db/shop", "postgres")
+
+
+def test_variables_count_where_the_url_is_silent(monkeypatch, tmp_path):
+    monkeypatch.setenv("PGCHANNELBINDING", "require")
+    monkeypatch.setenv("PGGSSENCMODE", "prefer")
+    monkeypatch.setenv("PGREQUIRESSL", "1")
+    url = "postgresql://db/shop?channel_binding=disable"
+    assert "sslmode=require" in read_url(url, "postgres").dsn
+    (tmp_path / "services").write_text("[shop]\nsslmode=verify-full")
+    monkeypatch.setenv("PGSERVICEFILE", str(tmp_path / "services"))
+    monkeypatch.setenv("PGSERVICE", "shop")
+    assert "sslmode=verify-full" in read_url(url, "postgres").dsn
 
 
 async def test_every_way_to_name_the_database_serves(site, tmp_path, monkeypatch):

@@ -11,6 +11,7 @@ from streamapp import DUPLICATE, DependencyDown, PermanentError, Pipeline, Postg
 from streamapp.connections.postgres.connection import Connection
 from streamapp.output import Output
 from streamapp.testing import Harness
+from tests.security.servers import documented
 
 ADD = "UPDATE accounts SET total = total + 1 WHERE name = $1"
 
@@ -366,3 +367,33 @@ def test_a_transaction_that_cannot_work_is_refused(options, advice):
     pipeline.handler(work)
     with pytest.raises(SetupError, match=advice):
         Harness(pipeline)
+
+
+async def test_the_documented_grants_are_enough(site, shop):
+    async def work(message):
+        await shop.add(message)
+        return "a result"
+
+    owners = await shop.harness(work)
+    grants = documented("PostgreSQL grants for transactions")
+    await site.sql(
+        f"CREATE ROLE {site.name} LOGIN PASSWORD 'plain';"
+        + grants.replace("TO streamapp", f"TO {site.name}")
+        + f"GRANT USAGE ON SCHEMA streamapp TO {site.name};"
+        + f"GRANT SELECT ON streamapp.migrations TO {site.name};"
+        + f"GRANT SELECT, UPDATE ON accounts TO {site.name};"
+    )
+    await shop.db.close()
+    url = f"postgresql://{site.name}:plain@{site.postgres_url.partition('@')[2]}"
+    try:
+        async with Harness(owners._pipeline, database=url) as harness:
+            assert await harness.send({"id": 1}) == ["done"]
+            forget_markers(harness)
+            assert (await harness.send({"id": 1}), ids(harness)) == (["duplicate"], [1, 1])
+            inbox = harness._plan.inbox
+            [row] = await inbox.older_than(2**40, 0, None, 10)
+            await inbox.prune([row.key], 2**40)
+            assert await inbox.pruned_before() == 2**40
+        assert await site.count("streamapp.inbox_sends") == 0
+    finally:
+        await site.sql(f"DROP OWNED BY {site.name}; DROP ROLE {site.name};")

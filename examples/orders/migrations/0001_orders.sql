@@ -1,7 +1,5 @@
 CREATE TABLE orders (
-    id        bigint NOT NULL,
-    placed_at text   NOT NULL,
-    cents     bigint NOT NULL,
-    charge    text,
-    PRIMARY KEY (id, placed_at)
+    id    text PRIMARY KEY,
+    total bigint NOT NULL,
+    paid  bigint NOT NULL DEFAULT 0 CHECK (paid BETWEEN 0 AND total)
 );

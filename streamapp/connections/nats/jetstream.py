@@ -1,5 +1,6 @@
 """JetStream's management API, with the fields of its answers that streamapp reads."""
 
+import asyncio
 import math
 import shlex
 import time
@@ -10,7 +11,7 @@ import msgspec
 from streamapp.connections.nats.connection import Connection
 from streamapp.connections.nats.link import Denied, NoResponder, down
 from streamapp.dependency import Finding
-from streamapp.errors import SetupError
+from streamapp.errors import DependencyDown, SetupError
 from streamapp.settings.model import NatsSettings
 
 SECOND = 10**9
@@ -18,6 +19,9 @@ SECOND = 10**9
 
 _NOT_FOUND = (10014, 10059)  # consumer, stream
 _DENIAL_MEMORY = 60.0
+_SILENCE_MEMORY = 600.0
+_ACCOUNT_SECONDS = 1.0
+"""Less than a check may take, so that silence here does not fail it."""
 _REFUSED_SETTINGS = {
     10074: "stream_limits.replicas",
     10113: "stream_limits.max_bytes",
@@ -136,6 +140,7 @@ class JetStream:
             self.prefix = settings.api_prefix.rstrip(".")
             self._choice = [f"--js-api-prefix={self.prefix}"]
         self._denials: dict[str, tuple[float, Denied]] = {}
+        self._account_unknown_until = 0.0
 
     def command(self, verb: str, *arguments: str) -> str:
         """A command for NATS's own tool, ready to paste."""
@@ -157,11 +162,18 @@ class JetStream:
         return [Finding("NATS JetStream", "warning", detail)]
 
     async def account(self) -> AccountInfo | None:
-        """None if this user may not look. It need not be allowed to, so it asks only once."""
-        try:
-            return await self._look("INFO", AccountInfo, denial_memory=math.inf)
-        except Denied:
+        """None if it is unknown. A user need not be allowed to look, and may get no answer."""
+        if time.monotonic() < self._account_unknown_until:
             return None
+        try:
+            async with asyncio.timeout(_ACCOUNT_SECONDS):
+                return await self._look("INFO", AccountInfo)
+        except Denied:
+            self._account_unknown_until = math.inf
+        except (DependencyDown, TimeoutError):
+            await (await self.connection.link()).ping()  # unless the server itself is away
+            self._account_unknown_until = time.monotonic() + _SILENCE_MEMORY
+        return None
 
     async def holders(self, subject: str) -> list[str]:
         """The streams that store messages on this subject."""
@@ -188,11 +200,7 @@ class JetStream:
         return f"{error.description}. Remove that cause, or create it with values that avoid it"
 
     async def _look(
-        self,
-        operation: str,
-        answer: type[_Answer],
-        request: object = None,
-        denial_memory: float = _DENIAL_MEMORY,
+        self, operation: str, answer: type[_Answer], request: object = None
     ) -> _Answer | None:
         # Checks run every few seconds, and the server logs each denial as an error.
         if (denial := self._denials.get(operation)) and time.monotonic() < denial[0]:
@@ -204,7 +212,7 @@ class JetStream:
                 raise SetupError(
                     f"NATS: {denied.reason}. JetStream replies there: allow it"
                 ) from None
-            self._denials[operation] = time.monotonic() + denial_memory, denied
+            self._denials[operation] = time.monotonic() + _DENIAL_MEMORY, denied
             raise
         if error is None:
             return _decode(reply, answer)

@@ -61,6 +61,7 @@ class Connection(asyncpg.Connection):
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
+        self._unseen: set[str] = set()
         self.forget()
 
     def forget(self) -> None:
@@ -79,11 +80,27 @@ class Connection(asyncpg.Connection):
     async def begin(self, statements: str) -> str:
         """Open a transaction with a text of our own. `transaction` then makes savepoints in it."""
         self._top_xact: object = self.transaction()
-        return await self._noting(statements.rpartition(";")[2], super().execute(statements))
+        last = statements.rpartition(";")[2]
+        try:
+            return await self._noting(last, super().execute(statements))
+        finally:
+            self.worked.clear()  # it has literals, and would crowd out the texts that recur
 
     async def end(self, statement: str) -> str:
         self._top_xact = None
         return await self.execute(statement)
+
+    async def peek(self, query: str, *args: object) -> list[tuple[Any, ...]]:
+        """Rows from the server's own views, or none if this role may not see them.
+
+        The server logs each refusal, so a query that was refused is not made again.
+        """
+        if query not in self._unseen:
+            try:
+                return list(map(tuple, await self.fetch(query, *args)))
+            except asyncpg.InsufficientPrivilegeError:
+                self._unseen.add(query)
+        return []
 
     def set_socket_options(self, options: Iterable[tuple[int, int, int]]) -> None:
         socket = self._transport.get_extra_info("socket")  # type: ignore[attr-defined]

@@ -118,12 +118,13 @@ class Postgres(Dependency):
     @asynccontextmanager
     async def _borrow(self) -> AsyncIterator[asyncpg.Connection]:
         _, pool, obstacles = self._link
+        mishaps = obstacles.join_call()
         await self._wait_for_slot()
         started = time.monotonic()
         self._in_use += 1
         try:
             async with pool.borrow(self.name) as connection:
-                with obstacles.following(connection):
+                with obstacles.following(connection, mishaps):
                     yield connection
         except BaseException:
             metrics.DATABASE_ERRORS.labels(*self._labels).inc()
@@ -163,7 +164,7 @@ class Postgres(Dependency):
         for finding in await self.survey():
             if finding.state in ("missing", "wrong"):
                 raise DependencyDown(self.name, f"{finding.resource}: {finding.detail}")
-        if obstacle := await self._link.obstacles.find():
+        if obstacle := await self._link.obstacles.blame.find():
             raise DependencyDown(self.name, obstacle)
 
     async def survey(self) -> list[Finding]:

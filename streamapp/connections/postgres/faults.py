@@ -26,7 +26,7 @@ _BAD_DATA = ("22", "54000")
 _RIGHTS = ("aclcheck_error", "nextval_internal", "currval_oid", "lastval", "do_setval")
 
 
-class Denied(Unavailable, asyncpg.InsufficientPrivilegeError):
+class Denied(DependencyDown, asyncpg.InsufficientPrivilegeError):
     """A right that the role lacks. Still the driver's error, for handlers that catch that."""
 
     __str__ = Exception.__str__

@@ -1,32 +1,40 @@
 """What stands in the way of one pipeline's own statements: a lock, a missing right, a full disk.
 
 Only its statements show which tables and rights a pipeline needs. So the check learns from those
-that fail or stall, and fails until the obstacle has gone. What one row can cause is no obstacle.
+that fail a call, and fails until the obstacle has gone. What one row can cause is no obstacle.
 """
 
 import asyncio
-import math
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import asyncpg
 
 from streamapp.connections.postgres import faults
+from streamapp.connections.postgres.blame import Blame, Obstacle
 from streamapp.connections.postgres.connection import INTERRUPTIONS, Connection
 from streamapp.connections.postgres.pool import Pool
 from streamapp.connections.postgres.server import Server
-from streamapp.errors import StreamappError
+from streamapp.delivery.limits import HandlerTimeout
+from streamapp.errors import (
+    DependencyDown,
+    Doubtful,
+    StreamappError,
+    TransientError,
+    Unavailable,
+    as_exception,
+    causes,
+)
+from streamapp.message import Message
+from streamapp.review import Review, reviews
 
 STALL_SECONDS = 0.5
 """The server is asked what a connection is waiting for once it has been in use for this long."""
-CERTAIN_SECONDS = 3.0
-"""An obstacle that was met stands this long unasked. For some, only the work can find out more."""
-_RETRY_SECONDS = 900.0
-"""A refused statement is then tried again regardless: after a SET ROLE, say, it may fare better."""
-_MOST_OBSTACLES = 8
+_MOST_MISHAPS = 1000
 _MOST_STATEMENTS = 10_000
 
 _WAITED = ("55P03", "57014", "40P01")  # lock_timeout or NOWAIT, statement_timeout, deadlock
@@ -39,7 +47,7 @@ WITH waiting AS MATERIALIZED (
     SELECT pid FROM pg_catalog.pg_stat_activity
     WHERE wait_event = 'relation' AND datname = current_database() AND usename = session_user
       AND coalesce(pid = ANY($1::integer[]), true))
-SELECT DISTINCT relation, relation::regclass::text, mode
+SELECT pid, relation, relation::regclass::text, mode
 FROM pg_catalog.pg_locks JOIN waiting USING (pid)
 WHERE EXISTS (TABLE waiting) AND NOT granted AND relation IS NOT NULL
   AND NOT pg_blocking_pids(pid) <@ coalesce($1, '{}')
@@ -63,55 +71,50 @@ _CONFLICTS = {
 }
 
 
-_Probe: TypeAlias = Callable[[Connection], Awaitable[str | None]]
+class _Mishap(NamedTuple):
+    """A statement's error, which the call may yet catch."""
 
-
-class _Obstacle(NamedTuple):
-    noted: float
-    expires: float
-    reason: str | None
-    """None for a mere suspicion."""
-    probe: _Probe | None
-    """Gives the reason if it is still there."""
+    cause: BaseException
+    obstacle: Obstacle
+    """Without a reason it is a mere suspicion, for its probe to confirm."""
 
 
 class Obstacles:
     """Follows one pool's work, and tells its check what is in the way."""
 
     def __init__(self, name: str, server: Server, pool: Pool, *, pooler: bool) -> None:
-        self._name = name
+        self.name = name
+        self.blame = Blame()
         self._server = server
         self._pool = pool
         self._pooler = pooler
-        self._known: dict[object, _Obstacle] = {}
         self._worked: set[int] = set()
+        self._awaited: WeakKeyDictionary[Connection, Obstacle] = WeakKeyDictionary()
         self._watcher: asyncio.Task[None] | None = None
 
-    async def find(self) -> str | None:
-        """The reason why the work would fail now. Asks nothing while no statement has failed."""
-        for obstacle in reversed(self._known.values()):
-            if obstacle.reason and time.monotonic() - obstacle.noted < CERTAIN_SECONDS:
-                return obstacle.reason
-        for key, obstacle in reversed([*self._known.items()]):
-            if obstacle.probe and time.monotonic() < obstacle.expires:
-                async with self._server.connection(self._name) as connection:
-                    if reason := await obstacle.probe(connection):
-                        return reason
-            if self._known.get(key) is obstacle:
-                del self._known[key]
-        return None
+    def join_call(self) -> list[_Mishap]:
+        """Have the call that this task works for reviewed. Outside one, nothing counts."""
+        if (call := reviews.get()) is None:
+            return []
+        review = call.get(self) or call.setdefault(self, _Call(self))
+        assert isinstance(review, _Call)
+        return review.mishaps
 
     @contextmanager
-    def following(self, connection: Connection) -> Iterator[None]:
+    def following(self, connection: Connection, mishaps: list[_Mishap]) -> Iterator[None]:
         """Learn from one use of a connection. An error that is caught within it does not count."""
         if not self._watcher or self._watcher.done():
             self._watcher = asyncio.create_task(self._watch())
         try:
             yield
         except BaseException as error:
-            self._learn(connection, error)
+            if mishap := self._learn(connection, error):
+                mishaps.append(mishap)
+                del mishaps[:-_MOST_MISHAPS]
             raise
         finally:
+            if self._awaited:
+                self._awaited.pop(connection, None)
             if len(self._worked) > _MOST_STATEMENTS:
                 self._worked.clear()
             self._worked |= connection.worked
@@ -121,30 +124,30 @@ class Obstacles:
             self._watcher.cancel()
             self._watcher = None
 
-    def _learn(self, connection: Connection, error: BaseException) -> None:
+    def _learn(self, connection: Connection, error: BaseException) -> _Mishap | None:
         statement, cause = connection.failure or ("", error)
-        state = faults.sqlstate(cause)
+        state, worked = faults.sqlstate(cause), hash(statement) in self._worked
+        waited = isinstance(cause, INTERRUPTIONS) or state in _WAITED
         # A text that has never worked may have been put together from the message.
-        if faults.lacks_a_right(cause) or (state in _VANISHED and hash(statement) in self._worked):
-            probe = partial(_rehearse, statement, state)
-            self._note(statement, faults.describe(cause), probe, _RETRY_SECONDS)
+        if faults.lacks_a_right(cause) or (state in _VANISHED and worked):
+            obstacle = Obstacle(faults.describe(cause), partial(self._rehearse, statement, state))
         elif isinstance(cause, asyncpg.ReadOnlySQLTransactionError):
             self._server.release()  # a new session sees what this one saw
+            return None
         elif faults.is_nobodys_fault(cause):
-            self._note(statement, faults.describe(cause))
+            obstacle = Obstacle(faults.describe(cause))
         elif isinstance(cause, INTERRUPTIONS) and connection.host != self._server.dialer.current:
-            self._note(connection.host, f"{connection.host} did not answer")
-        elif statement and (isinstance(cause, INTERRUPTIONS) or state in _WAITED):
-            self._note(statement, None, partial(_rehearse, statement, None))
-
-    def _note(
-        self, key: object, reason: str | None, probe: _Probe | None = None, lasts: float = math.inf
-    ) -> None:
-        now = time.monotonic()
-        self._known.pop(key, None)
-        self._known[key] = _Obstacle(now, now + lasts, reason, probe)
-        if len(self._known) > _MOST_OBSTACLES:
-            del self._known[next(iter(self._known))]
+            self.blame.is_outage(Obstacle(f"{connection.host} did not answer"), 0)
+            return None
+        elif waited and connection in self._awaited:
+            obstacle = self._awaited[connection]
+        elif waited and statement:
+            obstacle = Obstacle("", partial(self._rehearse, statement, None))
+        else:
+            return None
+        # No message chooses the inbox. Of a COPY, which leaves no text, nothing is known.
+        familiar = worked or not statement or "streamapp.inbox" in statement
+        return _Mishap(cause, obstacle._replace(familiar=familiar))
 
     async def _watch(self) -> None:
         """Sees the locks that no rehearsal meets: those of triggers, foreign keys and COPY."""
@@ -157,19 +160,72 @@ class Obstacles:
             await asyncio.sleep(STALL_SECONDS - (age if age < STALL_SECONDS else 0))
 
     async def _note_locks(self) -> None:
-        async with self._server.connection(self._name) as connection:
-            pids = [busy.get_server_pid() for busy in self._pool.busy if not busy.is_closed()]
-            awaited = await connection.fetch(_AWAITED, None if self._pooler else pids)
-        for relation, table, mode in awaited:
+        async with self._server.connection(self.name) as connection:
+            pids = {busy: busy.get_server_pid() for busy in self._pool.busy if not busy.is_closed()}
+            awaited = await connection.peek(_AWAITED, None if self._pooler else [*pids.values()])
+        for pid, relation, table, mode in awaited:
             if conflicts := _CONFLICTS.get(mode):
                 reason = f"{table} is locked, as by a migration: pg_locks shows by whom"
-                self._note(relation, reason, partial(_still_locked, relation, conflicts, reason))
+                lock = Obstacle(reason, partial(self._still_locked, relation, conflicts, reason))
+                for busy in pids.keys() & self._pool.busy.keys():
+                    if self._pooler or pids[busy] == pid:
+                        self._awaited[busy] = lock
+
+    async def _still_locked(self, relation: int, conflicts: list[str], reason: str) -> str | None:
+        async with self._server.connection(self.name) as connection:
+            locked = await connection.peek(_LOCKED, relation, conflicts)
+        return reason if locked == [(True,)] else None
+
+    async def _rehearse(self, statement: str, refusal: str | None) -> str | None:
+        async with self._server.connection(self.name) as connection:
+            return await _rehearse(statement, refusal, connection)
 
 
-async def _still_locked(
-    relation: int, conflicts: list[str], reason: str, connection: Connection
-) -> str | None:
-    return reason if await connection.fetchval(_LOCKED, relation, conflicts) else None
+class _Call(Review):
+    """What one call of the handler met in one pool."""
+
+    def __init__(self, obstacles: Obstacles) -> None:
+        self.mishaps: list[_Mishap] = []
+        self._name = obstacles.name
+        self._blame = obstacles.blame
+
+    def succeeded(self) -> None:
+        self._blame.note_success()
+
+    async def failed(self, error: Exception, messages: Sequence[Message]) -> Exception:
+        if not (obstacle := await self._behind(error)):
+            # It may have waited for a connection or a row, behind calls that met one.
+            cases = self._blame.standing() if isinstance(error, HandlerTimeout) else []
+            locks = (case.obstacle for case in cases if "is locked" in case.obstacle.reason)
+            return self._outage(lock, error) if (lock := next(locks, None)) else error
+        # A batch is halved first, since one of its messages may have failed the others.
+        if len(messages) == 1 or self._blame.is_certain(obstacle):
+            new = sum(message.attempt == 1 for message in messages)
+            if self._blame.is_outage(obstacle, new):
+                return self._outage(obstacle, error)
+        if isinstance(error, DependencyDown):
+            own = TransientError(f"{self._name}: {error.reason}")
+            own.__cause__ = error
+            return own
+        return error
+
+    async def _behind(self, error: Exception) -> Obstacle | None:
+        chain = list(causes(as_exception(error)))
+        for cause, obstacle in reversed(self.mishaps):
+            timed_out = isinstance(error, HandlerTimeout) and isinstance(cause, INTERRUPTIONS)
+            if cause in chain or timed_out:
+                reason: str | None = obstacle.reason
+                if obstacle.probe and not reason:
+                    with suppress(StreamappError, *faults.DRIVER_ERRORS):  # the check will say why
+                        reason = await obstacle.probe()
+                return obstacle._replace(reason=reason) if reason else None
+        return None
+
+    def _outage(self, obstacle: Obstacle, error: Exception) -> Exception:
+        kind = Unavailable if self._blame.is_certain(obstacle) else Doubtful
+        outage = kind(self._name, obstacle.reason)
+        outage.__cause__ = error
+        return outage
 
 
 async def _rehearse(statement: str, refusal: str | None, connection: Connection) -> str | None:

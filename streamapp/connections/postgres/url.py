@@ -48,6 +48,14 @@ _LACKING: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(("scram_client_key", "scram_server_key", "oauth_issuer", "oauth_scope"), ()),
     **dict.fromkeys(("oauth_client_id", "oauth_client_secret", "oauth_ca_file"), ()),
 }
+# Those of libpq's variables that can ask for more security, and that the driver ignores.
+_VARIABLES = {
+    key: f"PG{key.replace('_', '').upper()}"
+    for key in (
+        *("channel_binding", "gssencmode", "require_auth", "requirepeer"),
+        *("sslcertmode", "sslcrldir", "min_protocol_version"),
+    )
+}
 _REMEDIES = {
     **dict.fromkeys(("channel_binding", "gssencmode", "require_auth"), _VERIFY),
     "sslcrldir": "put the lists in one file, and name it as sslcrl",
@@ -117,8 +125,7 @@ def _parameters(text: str) -> dict[str, str]:
         key, value = pair.split("=", 1)
         if not re.fullmatch(r"[\w.]+", key := unquote(key)):
             raise ValueError
-        # libpq takes + literally, but in the server's settings it can only mean a space.
-        value = unquote(value) if key in _DRIVER else unquote_plus(value)
+        value = unquote_plus(value) if _plus_is_a_space(key, value) else unquote(value)
         if key in ("ssl", "requiressl"):  # older spellings
             if value not in ("true", "1", "0"):
                 raise _Refused(f"write sslmode in place of {key}")
@@ -129,6 +136,13 @@ def _parameters(text: str) -> dict[str, str]:
         elif value:
             found["dbname" if key == "database" else key] = value
     return {key: value for key, value in found.items() if value}
+
+
+def _plus_is_a_space(key: str, value: str) -> bool:
+    """Never to libpq, but always to asyncpg. So it is one only where libpq would refuse the URL."""
+    if key == "options":
+        return "%20" not in value and bool(re.search(r"^-c\+|\+-[-c]", value))
+    return key not in {*_DRIVER, *_LACKING, "host", "service"} and "application_name" not in key
 
 
 def _places(text: str) -> dict[str, str]:
@@ -143,7 +157,7 @@ def _places(text: str) -> dict[str, str]:
 
 def _with_service(given: dict[str, str]) -> dict[str, str]:
     """The driver would skip a service that it cannot find, and the parameters that it lacks."""
-    if not (service := given.pop("service", None)):
+    if not (service := given.pop("service", None) or os.getenv("PGSERVICE")):
         return given
     path = os.environ.get("PGSERVICEFILE") or Path("~/.pg_service.conf").expanduser()
     services = configparser.ConfigParser(interpolation=None, strict=False)
@@ -158,10 +172,9 @@ def _interpret(given: dict[str, str]) -> Url:
     """Takes the client's parameters out one by one. What is left is for the server."""
     if "hostaddr" in given and "host" not in given:
         given["host"] = given.pop("hostaddr")
-    for key, harmless in _LACKING.items():
-        if key in given and given.pop(key) not in harmless:
-            limit = f"only as {' or '.join(harmless)}" if harmless else "in no form"
-            raise _Refused(f"{key} is supported {limit}: {_REMEDIES.get(key, 'remove it')}")
+    _refuse_what_is_lacking(given)
+    if os.getenv("PGREQUIRESSL", "").startswith("1") and not os.getenv("PGSSLMODE"):
+        given.setdefault("sslmode", "verify-full" if "sslrootcert" in given else "require")
     hosts = _hosts(given.pop("host", ""), given.pop("port", ""))
     shuffle = _take(given, "load_balance_hosts", ("disable", "random")) == "random"
     target = _take(given, "target_session_attrs", _TARGETS) or os.getenv("PGTARGETSESSIONATTRS")
@@ -182,6 +195,14 @@ def _interpret(given: dict[str, str]) -> Url:
     files = {key: driver[key] for key in _FILES if key in driver}
     dsn = f"postgresql://?{urlencode(driver)}"
     return Url(hosts, shuffle, targets, timeout, dsn, files, given, socket_options)
+
+
+def _refuse_what_is_lacking(given: dict[str, str]) -> None:
+    for key, harmless in _LACKING.items():
+        name = key if key in given else _VARIABLES.get(key, "")
+        if (value := given.pop(key, None) or os.getenv(name)) and value not in harmless:
+            limit = f"only as {' or '.join(harmless)}" if harmless else "in no form"
+            raise _Refused(f"{name} is supported {limit}: {_REMEDIES.get(key, 'remove it')}")
 
 
 def _hosts(host: str, port: str) -> list[Host]:
