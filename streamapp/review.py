@@ -22,6 +22,15 @@ reviews: ContextVar[dict[object, Review] | None] = ContextVar("reviews", default
 """Those of the call that this task works for, by dependency."""
 
 
+async def verdict(
+    joined: dict[object, Review], error: Exception, messages: Sequence[Message]
+) -> Exception:
+    """The error to go by, once each dependency that the call used has had its say."""
+    for review in list(joined.values()):
+        error = await review.failed(error, messages)
+    return error
+
+
 async def reviewed(
     call: Awaitable[_Answer | Exception], messages: Sequence[Message]
 ) -> _Answer | Exception:
@@ -31,16 +40,13 @@ async def reviewed(
         answer: Any = await call
     finally:
         reviews.reset(token)
-    for review in list(joined.values()):
-        if isinstance(answer, Exception):
-            answer = await review.failed(answer, messages)
-        elif isinstance(answer, list):
-            if not all(isinstance(result, BaseException) for result in answer):
-                review.succeeded()
-            answer = [
-                await review.failed(result, [message]) if isinstance(result, Exception) else result
-                for result, message in zip(answer, messages, strict=False)
-            ]
-        else:
+    if isinstance(answer, Exception):
+        return await verdict(joined, answer, messages)
+    results = answer if isinstance(answer, list) else [None]
+    if not all(isinstance(result, BaseException) for result in results):
+        for review in joined.values():
             review.succeeded()
+    for index, (result, message) in enumerate(zip(results, messages, strict=False)):
+        if isinstance(result, Exception):
+            results[index] = await verdict(joined, result, [message])
     return answer  # type: ignore[no-any-return]

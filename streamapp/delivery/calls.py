@@ -57,7 +57,7 @@ class Calls:
         for watch in call.watches:
             watch.enter()
         then = self._running[call] = partial(self._answered, call)
-        delivery.limiter.start(delivery.handler.run, call.items, then)
+        delivery.limiter.start(delivery.handler.run, call, then)
 
     def _answered(self, call: Call, answer: Sequence[Any] | Exception) -> None:
         try:

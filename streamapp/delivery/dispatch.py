@@ -150,7 +150,7 @@ class Dispatcher:
         if delivery.brake.limit and not call.items[0].restoring:
             delivery.brake.count(call.items, self.scope)
         if call.rests:
-            self.scope.spawn(partial(self._rest, feed, call.items))
+            self.scope.spawn(partial(self._rest, feed, call))
         else:
             feed.settle(call.items)
         if not backlog.waiting:
@@ -161,10 +161,12 @@ class Dispatcher:
         if self._turns and not self._starting:
             self._start_soon()
 
-    async def _rest(self, feed: Feed, items: Sequence[Item]) -> None:
+    async def _rest(self, feed: Feed, call: Call) -> None:
         async with self.scope.waiting():
+            if call.yields:
+                await self.delivery.breaker.until_calls_are_allowed()
             await self.delivery.breaker.sleep(OUTAGE_PAUSE)
-        feed.settle(items)
+        feed.settle(call.items)
 
     async def _await_breaker(self) -> None:
         async with self.scope.waiting():

@@ -16,6 +16,7 @@ from streamapp.delivery.queues import Backlog
 from streamapp.delivery.transaction import Transactions
 from streamapp.errors import (
     DependencyDown,
+    Doubtful,
     PermanentError,
     Unavailable,
     as_exception,
@@ -25,6 +26,7 @@ from streamapp.errors import (
 from streamapp.inbox import Row
 from streamapp.message import DUPLICATE
 from streamapp.records import VERSION, Done, encode, kept_result
+from streamapp.review import Review, reviews, verdict
 from streamapp.settings.plans import Plan
 
 Failures: TypeAlias = list[tuple[Item, Exception]]
@@ -41,6 +43,9 @@ class Call(msgspec.Struct, eq=False):
     """It finds out whether a held lane is back."""
     rests: bool = False
     """Its unfinished items should wait a while before they are called again."""
+    yields: bool = False
+    """That while begins only when calls are allowed, so that other messages get their turn."""
+    reviews: dict[object, Review] = {}  # noqa: RUF012 - a struct copies its defaults
 
 
 class HandlerRunner:
@@ -53,8 +58,10 @@ class HandlerRunner:
         self._lanes = lanes
         self._transactions = Transactions(plan.inbox, plan.pipeline.needs) if plan.inbox else None
 
-    def run(self, items: Sequence[Item]) -> Awaitable[Sequence[Any]]:
-        """A result for each item."""
+    def run(self, call: Call) -> Awaitable[Sequence[Any]]:
+        """A result for each item. It runs in the call's own task."""
+        items = call.items
+        reviews.set(call.reviews)
         if items[0].restoring:
             return self._restore(items)
         if self._transactions:
@@ -73,11 +80,18 @@ class HandlerRunner:
                 _succeed(item, result)
         if len(failed) < len(answer):
             self._note_answer(call)
+            for review in call.reviews.values():
+                review.succeeded()
         call.backlog.bisector.passed(len(answer))
         return failed
 
     async def judge(self, call: Call, failed: Failures, *, whole: bool) -> None:
         """``whole`` if the call itself raised, so that any one of its items may be the cause."""
+        if whole:
+            error = await verdict(call.reviews, failed[0][1], list(map(_message, call.items)))
+            failed = [(item, error) for item in call.items]
+        else:
+            failed = [(i, await verdict(call.reviews, error, [i.message])) for i, error in failed]
         down = await self._breaker.finds_an_outage()
         blamed = [pair for pair in failed if not self._is_excused(call, *pair, down=down)]
         if whole and blamed:
@@ -96,6 +110,10 @@ class HandlerRunner:
     def _is_excused(self, call: Call, item: Item, error: Exception, *, down: bool) -> bool:
         """Whether the failure is an outage, of the pipeline or the lane, and costs no attempt."""
         if self._plan.options.hold_on_outage:
+            if isinstance(error, Doubtful):
+                item.strikes = item.strikes or 1  # which sends it to the back
+                call.rests = call.yields = True
+                return True
             if any(isinstance(cause, Unavailable) for cause in causes(error)):
                 self._breaker.hold_for(error)
                 return True

@@ -16,6 +16,7 @@ from streamapp.errors import StreamappError
 from streamapp.records import VERSION, Done
 from streamapp.replay.report import ReplayReport
 from streamapp.replay.restore import RestoreRun
+from streamapp.review import reviewed
 from streamapp.settings.plans import Plan
 
 _PAUSE_CHECKS = 2.0
@@ -110,7 +111,7 @@ class Rerun(RestoreRun):
             )
 
         await asyncio.sleep(self._limiter.rate.reserve(len(items)))
-        answer = await self._limiter.call(call, items)
+        answer = await reviewed(self._limiter.call(call, items), [item.message for item in items])
         if isinstance(answer, Exception) and len(items) > 1:
             await self._rule_out_outage(answer)
             for item in items:

@@ -13,6 +13,7 @@ from streamapp.pipeline import Restorer
 from streamapp.records import MAX_ERROR
 from streamapp.redaction import explain
 from streamapp.replay.report import MAX_NAMED, Offender, ReplayReport
+from streamapp.review import reviewed
 from streamapp.settings.plans import Plan
 
 GIVE_UP = 100
@@ -91,7 +92,9 @@ class RestoreRun:
     ) -> tuple[list[Item], int]:
         """Call, and halve what fails. Return the items that passed, and the step's count."""
         await asyncio.sleep(self._limiter.rate.reserve(len(items)) if paced else 0)
-        answer = await self._limiter.call(step, [item.message for item in items])
+        messages = [item.message for item in items]
+        # Judged as one message, so that a locked table stops the replay at the first timeout.
+        answer = await reviewed(self._limiter.call(step, messages), messages[:1])
         if not isinstance(answer, Exception):
             self._streak = 0
             return list(items), min(max(answer, 0), len(items)) if isinstance(answer, int) else 0
