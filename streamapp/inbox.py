@@ -7,7 +7,7 @@ from typing import Literal, Protocol
 import msgspec
 
 
-class Row(msgspec.Struct):
+class InboxRow(msgspec.Struct):
     """A message's effects are committed. Its key is that of the message's done marker."""
 
     origin: str
@@ -22,13 +22,13 @@ class Row(msgspec.Struct):
 
 
 class Transaction(Protocol):
-    found: dict[bytes, Row]
+    found: dict[bytes, InboxRow]
     """The rows that were there already. The others are claimed, and no one else can commit them."""
 
     def witness(self) -> Callable[[], bool]:
         """Tells later whether a savepoint that is open now was rolled back."""
 
-    async def commit(self, changed: Mapping[bytes, Row], sends: bytes | None) -> None:
+    async def commit(self, changed: Mapping[bytes, InboxRow], sends: bytes | None) -> None:
         """Without this, the transaction is rolled back."""
 
 
@@ -36,7 +36,7 @@ class Inbox(Protocol):
     """One pipeline's rows."""
 
     def begin(
-        self, partition: int, rows: Mapping[bytes, Row]
+        self, partition: int, rows: Mapping[bytes, InboxRow]
     ) -> AbstractAsyncContextManager[Transaction]:
         """Within the block, the database's calls join the transaction."""
 

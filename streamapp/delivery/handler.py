@@ -23,7 +23,7 @@ from streamapp.errors import (
     causes,
     retry_after,
 )
-from streamapp.inbox import Row
+from streamapp.inbox import InboxRow
 from streamapp.message import DUPLICATE
 from streamapp.records import VERSION, Done, encode, kept_result
 from streamapp.review import Review, reviews, verdict
@@ -45,7 +45,7 @@ class Call(msgspec.Struct, eq=False):
     """Its unfinished items should wait a while before they are called again."""
     yields: bool = False
     """That while begins only when calls are allowed, so that other messages get their turn."""
-    reviews: dict[object, Review] = {}  # noqa: RUF012 - a struct copies its defaults
+    reviews: dict[object, Review] = {}
 
 
 class HandlerRunner:
@@ -161,7 +161,7 @@ def _succeed(item: Item, result: object) -> None:
     if result is None and not envelope.redrive:  # the usual case, by the shortest way
         item.status, item.marker = "done", encode(Done(VERSION, envelope.origin, 0, None))
         return
-    if isinstance(result, Row):
+    if isinstance(result, InboxRow):
         # An inbox row says whose delivery did the work, and the marker takes that over.
         done = Done(
             VERSION, result.origin, result.redrive, result.result, result.duplicate, result.at

@@ -7,7 +7,7 @@ import msgspec
 
 from streamapp import clock, records
 from streamapp.delivery.crashes import UNWATCHED, Watch
-from streamapp.inbox import Row
+from streamapp.inbox import InboxRow
 from streamapp.message import Message, Status
 from streamapp.pipeline import Pipeline
 from streamapp.records import Done, Envelope, Failure, Progress
@@ -78,7 +78,7 @@ class Item(msgspec.Struct, eq=False):
     status: Status | Literal["skipped", "moved"] | None = None
     """None while it is unfinished. The last two are for records that need no outcome here."""
     error: Exception | None = None
-    row: Row | None = None
+    row: InboxRow | None = None
     """Its inbox row, once that is known to be committed. Only its sends can still fail."""
     marker: bytes | None = None
     """The done marker to write for it."""

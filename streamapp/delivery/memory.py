@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 
 from streamapp.delivery.parked_store import ParkedStore
-from streamapp.inbox import Row
+from streamapp.inbox import InboxRow
 from streamapp.records import DeadLetter, LocalRecord, Outgoing, Overflow, Topics
 
 
@@ -61,12 +61,12 @@ class InMemoryInbox:
     """For a test without a database. Only the sends are transactional."""
 
     def __init__(self) -> None:
-        self.rows: dict[bytes, Row] = {}
+        self.rows: dict[bytes, InboxRow] = {}
         self.sends: dict[str, bytes] = {}
 
     @asynccontextmanager
     async def begin(
-        self, partition: int, rows: Mapping[bytes, Row]
+        self, partition: int, rows: Mapping[bytes, InboxRow]
     ) -> AsyncIterator["_Transaction"]:
         yield _Transaction(self, rows)
 
@@ -78,7 +78,7 @@ class InMemoryInbox:
 
 
 class _Transaction:
-    def __init__(self, inbox: InMemoryInbox, rows: Mapping[bytes, Row]) -> None:
+    def __init__(self, inbox: InMemoryInbox, rows: Mapping[bytes, InboxRow]) -> None:
         self.found = {key: inbox.rows[key] for key in rows if key in inbox.rows}
         self._inbox = inbox
         self._rows = dict(rows)
@@ -86,7 +86,7 @@ class _Transaction:
     def witness(self) -> Callable[[], bool]:
         return lambda: False
 
-    async def commit(self, changed: Mapping[bytes, Row], sends: bytes | None) -> None:
+    async def commit(self, changed: Mapping[bytes, InboxRow], sends: bytes | None) -> None:
         self._inbox.rows |= self._rows | self.found
         if sends:
             self._inbox.sends[next(iter(self._rows.values())).call] = sends

@@ -28,7 +28,7 @@ from streamapp.errors import (
     as_exception,
     retry_after,
 )
-from streamapp.inbox import Inbox, Row, Transaction
+from streamapp.inbox import Inbox, InboxRow, Transaction
 from streamapp.message import DUPLICATE, Message
 from streamapp.output import Output, Send, intercept
 from streamapp.records import encode, kept_result
@@ -60,9 +60,9 @@ class Transactions:
         items: Sequence[Item],
         work: Work,
         sends: Sends = "deliver",
-    ) -> list[Row | Exception]:
+    ) -> list[InboxRow | Exception]:
         """Each item gets its row, or its error."""
-        outcomes: dict[bytes, Row | Exception] = {}
+        outcomes: dict[bytes, InboxRow | Exception] = {}
         pending, conflicts = items, 0
         while pending:
             try:
@@ -77,11 +77,11 @@ class Transactions:
 
     async def _transact(
         self, partition: int, items: Sequence[Item], work: Work, manner: Sends
-    ) -> Mapping[bytes, Row | Exception]:
+    ) -> Mapping[bytes, InboxRow | Exception]:
         """If the handler returns errors for some, it rolls back and settles only those."""
         now, call = int(clock.now()), secrets.token_hex(16)
         rows = {
-            item.done_key: Row(item.envelope.origin, item.envelope.redrive, now, call)
+            item.done_key: InboxRow(item.envelope.origin, item.envelope.redrive, now, call)
             for item in items
         }
         sends: list[_Addressed] = []
@@ -198,7 +198,9 @@ class Transactions:
                 await output.deliver([send for _, send in run])
 
 
-def _with_results(rows: Mapping[bytes, Row], results: Mapping[bytes, object]) -> dict[bytes, Row]:
+def _with_results(
+    rows: Mapping[bytes, InboxRow], results: Mapping[bytes, object]
+) -> dict[bytes, InboxRow]:
     """The rows that the results have changed."""
     changed = {key: rows[key] for key, result in results.items() if result is not None}
     for key, row in changed.items():

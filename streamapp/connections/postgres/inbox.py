@@ -10,7 +10,7 @@ import asyncpg
 from streamapp.connections.postgres import faults, joining
 from streamapp.connections.postgres.connection import INTERRUPTIONS, Connection
 from streamapp.errors import TransientError, as_exception, causes
-from streamapp.inbox import Row
+from streamapp.inbox import InboxRow
 
 MIGRATIONS = Path(__file__).with_name("migrations")
 OWNER = "the inbox"
@@ -83,7 +83,7 @@ class PostgresInbox:
 
     @asynccontextmanager
     async def begin(
-        self, partition: int, rows: Mapping[bytes, Row]
+        self, partition: int, rows: Mapping[bytes, InboxRow]
     ) -> AsyncIterator["_Transaction"]:
         async with self._database.connection() as lent:
             connection = cast(Connection, lent)
@@ -139,8 +139,8 @@ class PostgresInbox:
             return await connection.fetch(query, *arguments)
 
     async def _claim(
-        self, connection: Connection, partition: int, rows: Mapping[bytes, Row]
-    ) -> dict[bytes, Row]:
+        self, connection: Connection, partition: int, rows: Mapping[bytes, InboxRow]
+    ) -> dict[bytes, InboxRow]:
         """Waits for any other transaction that has claimed one of them."""
         key, first = next(iter(rows.items()))
         if len(rows) == 1:
@@ -169,7 +169,7 @@ class PostgresInbox:
         if len(found) < len(taken):
             raise TransientError("an inbox row was pruned while it was being read")
         return {
-            key: Row(
+            key: InboxRow(
                 origin.decode(),
                 redrive,
                 at,
@@ -183,7 +183,7 @@ class PostgresInbox:
 
 class _Transaction:
     def __init__(
-        self, level: joining.Level, ours: tuple[str, str], call: str, found: dict[bytes, Row]
+        self, level: joining.Level, ours: tuple[str, str], call: str, found: dict[bytes, InboxRow]
     ) -> None:
         self.found = found
         self._level = level
@@ -193,7 +193,7 @@ class _Transaction:
     def witness(self) -> Callable[[], bool]:
         return self._level.connection.witness()
 
-    async def commit(self, changed: Mapping[bytes, Row], sends: bytes | None) -> None:
+    async def commit(self, changed: Mapping[bytes, InboxRow], sends: bytes | None) -> None:
         level, connection = self._level, self._level.connection
         async with level.turn:
             level.ended = True
