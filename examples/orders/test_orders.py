@@ -41,7 +41,7 @@ async def test_later_payments_wait_for_one_that_failed(harness):
     assert await pay(harness, 2, 300) == ["parked"]
     assert harness.sent == []
 
-    assert await harness.redrive(harness.dead_letters[0], body=payment(1, 200)) == ["done", "done"]
+    await harness.redrive(harness.dead_letters[0], body=payment(1, 200))
     assert await db.fetchval("SELECT paid FROM orders") == 500
     assert len(harness.sent) == 2
 

@@ -7,7 +7,7 @@ from streamapp.errors import SetupError
 if not (find_spec("psutil") and find_spec("rattler")):
     raise SetupError(
         "The local servers need streamapp's extra 'stack', which is not installed. "
-        "In the checkout, run scripts/setup or: pip install '.[stack]'"
+        "Run scripts/setup in a checkout, or: pip install psutil py-rattler"
     )
 
 from streamapp.stack.servers.kafka import KAFKA_CLUSTER

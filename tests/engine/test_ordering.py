@@ -5,7 +5,8 @@ from collections import Counter
 
 import pytest
 
-from streamapp import PermanentError, Pipeline, records
+from streamapp import PermanentError, Pipeline, records, testing
+from streamapp.delivery.context import Timing
 from streamapp.errors import SetupError
 from streamapp.records import MAX_BODY, MAX_PARTS, MAX_RECORD, VERSION, Done
 from streamapp.settings.model import KafkaSettings, Settings
@@ -191,7 +192,12 @@ async def test_a_repeat_of_another_keys_message_is_not_overtaken():
 
 
 @pytest.mark.parametrize("batch", [False, True])
-async def test_repeats_of_a_failing_message_need_no_more_commits_than_distinct_ones(batch):
+async def test_repeats_of_a_failing_message_need_no_more_commits_than_distinct_ones(
+    batch, monkeypatch
+):
+    # Otherwise a slow machine commits whenever the linger has passed.
+    monkeypatch.setattr(testing, "_TIMING", Timing(linger=1e9, first_probe=1e9))
+
     async def commits(ids):
         shop = Shop("loose", batch=batch, order_key=None)
         writes = spy(shop.harness, "put")
