@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from streamapp.dependency import Dependency, Finding
 from streamapp.errors import DependencyDown, PermanentError, SetupError, TransientError
-from streamapp.message import DUPLICATE, Message, Outcome
+from streamapp.message import DUPLICATE, Filtered, Message, Outcome
 from streamapp.pipeline import Pipeline
 from streamapp.text import as_utf8
 
@@ -23,6 +23,7 @@ __all__ = [
     "Dependency",
     "DependencyDown",
     "Duration",
+    "Filtered",
     "Finding",
     "Http",
     "Kafka",

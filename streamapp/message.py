@@ -78,6 +78,15 @@ class Message(msgspec.Struct, Generic[_Value]):
         return blake2b(name, digest_size=16).hexdigest()
 
 
+class Filtered(msgspec.Struct, frozen=True):
+    """``accept`` returns this in place of False, so that a trace can say why."""
+
+    reason: str
+
+    def __bool__(self) -> bool:
+        return False
+
+
 class _Verdict(enum.Enum):
     DUPLICATE = enum.auto()
 

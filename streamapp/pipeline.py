@@ -3,11 +3,12 @@
 import inspect
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from datetime import datetime
 from typing import BinaryIO, Literal, TypeAlias, TypeVar
 
 from streamapp.dependency import Dependency
 from streamapp.errors import SetupError
-from streamapp.message import Message, Outcome, Result
+from streamapp.message import Filtered, Message, Outcome, Result
 
 Ordering: TypeAlias = Literal["loose", "retries", "strict"]
 Handler: TypeAlias = Callable[[Message], Awaitable[Result]]
@@ -17,6 +18,7 @@ BatchHandler: TypeAlias = Callable[
 Restorer: TypeAlias = Callable[[Sequence[Message]], Awaitable[int | None]]
 Observer: TypeAlias = Callable[[Sequence[Outcome]], Awaitable[None]]
 Tracer: TypeAlias = Callable[[Message], Awaitable[str | None]]
+Finder: TypeAlias = Callable[[str], Awaitable[tuple[str, ...] | datetime | None]]
 
 _Handler = TypeVar("_Handler", bound=Handler)
 _BatchHandler = TypeVar("_BatchHandler", bound=BatchHandler)
@@ -34,6 +36,7 @@ class Steps:
     republish: Restorer | None = None
     observe: Observer | None = None
     trace: Tracer | None = None
+    find: Finder | None = None
 
     async def call(self, messages: Sequence[Message]) -> Sequence[Result | Exception]:
         """Whichever handler there is. A plain one is given a single message."""
@@ -64,8 +67,8 @@ class Pipeline:
     needs: Sequence[Dependency] = ()
     decode: Callable[[Message], object] | None = None
     """Reads the body, once. What it returns becomes ``message.value``."""
-    accept: Callable[[Message], bool] | None = None
-    """A message that is not accepted is filtered, and leaves no marker."""
+    accept: Callable[[Message], bool | Filtered] | None = None
+    """A message that is not accepted is filtered, and makes no later one a duplicate."""
     order_key: Callable[[Message], str | bytes | None] | None = None
     """Messages with one key keep their order. Default: the identity."""
     ordering: Ordering = "loose"
@@ -139,6 +142,13 @@ class Pipeline:
     def trace(self, function: Tracer) -> Tracer:
         """Describe the row or ticket that a message led to, for ``streamapp trace``."""
         return self._register("trace", function)
+
+    def find(self, function: Finder) -> Finder:
+        """Let ``streamapp trace`` take the id of a row or ticket.
+
+        Return its message's identity, or ``received_at`` if that has none. None for any other text.
+        """
+        return self._register("find", function)
 
     def _name_of(self, function: Callable[..., object]) -> str:
         name = getattr(function, "__qualname__", repr(function))

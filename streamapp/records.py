@@ -128,10 +128,11 @@ def partition_for(key: bytes, count: int) -> int:
 # Input and retry topics: the body unchanged, and an envelope in one header.
 
 
-class Failure(msgspec.Struct):
+class Failure(msgspec.Struct, omit_defaults=True):
     attempt: int
     at: datetime
     error: str
+    error_type: str = ""
 
 
 class Overflow(msgspec.Struct):
@@ -285,6 +286,13 @@ class Progress(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     """For a dead letter whose effects are committed: its inbox row's redrive and time."""
 
 
+class Filtering(msgspec.Struct, array_like=True, gc=False):
+    """Why an origin was filtered. Only a trace reads it."""
+
+    v: int
+    reason: str
+
+
 read_done = msgspec.json.Decoder(Done).decode
 read_progress = msgspec.json.Decoder(Progress).decode
 
@@ -300,6 +308,10 @@ def done_key(identity: tuple[str, ...], origin: str, fingerprint: bytes = b"") -
 
 def progress_key(origin: str) -> bytes:
     return short_key(b"@" + origin.encode())
+
+
+def filtered_key(origin: str) -> bytes:
+    return short_key(b"-" + origin.encode())
 
 
 def freed_key(origin: str, redrive: int) -> bytes:

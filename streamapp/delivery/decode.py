@@ -10,10 +10,10 @@ import msgspec
 from streamapp import content, records
 from streamapp.delivery.item import OVERHEAD, Item
 from streamapp.errors import PermanentError
-from streamapp.message import Message
+from streamapp.message import Filtered, Message
 from streamapp.pipeline import Pipeline
 from streamapp.records import MAX_BODY, MAX_PART_HEADERS, MAX_PARTS, Envelope, Record
-from streamapp.redaction import explain
+from streamapp.redaction import explain, redact
 
 TURN = 0.02
 """How long decoding may keep the event loop from heartbeats and probes."""
@@ -147,8 +147,10 @@ def _decode(pipeline: Pipeline, item: Item) -> None:
 
 def _identify(pipeline: Pipeline, item: Item) -> None:
     message = item.message
-    if pipeline.accept and not pipeline.accept(message):
+    if pipeline.accept and not (verdict := pipeline.accept(message)):
         item.status = "filtered"
+        if isinstance(verdict, Filtered):
+            item.reason = redact(records.as_text(verdict.reason))[: records.MAX_NAME]
         return
     if item.key_fault:
         raise item.key_fault

@@ -7,8 +7,10 @@ from streamapp.delivery.item import Item
 from streamapp.delivery.ports import Markers
 from streamapp.records import (
     VERSION,
+    Filtering,
     Progress,
     encode,
+    filtered_key,
     freed_key,
     progress_key,
     read_done,
@@ -97,7 +99,7 @@ class Deduplicator:
 
 
 def marker_of(item: Item) -> tuple[bytes, bytes] | None:
-    """A done marker for an item that is done, and a progress marker for one that has failed."""
+    """A done marker, a progress marker for an item that has failed, or why it was filtered."""
     if item.marker:
         return item.done_key, item.marker
     envelope = item.envelope
@@ -106,6 +108,8 @@ def marker_of(item: Item) -> tuple[bytes, bytes] | None:
     elif item.status == "dead":
         applied = item.row and (item.row.redrive, item.row.at)
         owed = Progress(VERSION, envelope.redrive + 1, 1, applied or None)
+    elif item.reason:
+        return filtered_key(envelope.origin), encode(Filtering(VERSION, item.reason))
     else:
         return None
     return progress_key(envelope.origin), encode(owed)

@@ -40,6 +40,8 @@ class Item(msgspec.Struct, eq=False):
     """The record key that its repeats have, where it differs because the identity is an object."""
     key_fault: BaseException | None = None
     """What ``order_key`` raised. That is poison, unless the message is filtered."""
+    reason: str = ""
+    """Why it is filtered, if the pipeline says."""
 
     # From deduplication
     done: Done | None = None
@@ -110,7 +112,9 @@ class Item(msgspec.Struct, eq=False):
     def history(self) -> list[Failure]:
         """Its failures, this one included: the first and the latest, so that the size is capped."""
         now = datetime.fromtimestamp(clock.now(), UTC)
-        history = [*self.envelope.history, Failure(self.envelope.attempt, now, self.error_text)]
+        kind = type(self.error).__name__[:100]
+        failure = Failure(self.envelope.attempt, now, self.error_text, kind)
+        history = [*self.envelope.history, failure]
         del history[1 : max(len(history) - records.MAX_HISTORY + 1, 1)]
         return history
 
