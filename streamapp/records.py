@@ -541,6 +541,10 @@ class Bookmark(msgspec.Struct, tag="bookmark", kw_only=True):
     """By topic. One that is left out is at zero."""
 
 
+def bookmark_key(pipeline: str, partition: int) -> str:
+    return f"offsets/{pipeline}/{partition}"
+
+
 class SourceStart(msgspec.Struct, tag="source_start", kw_only=True):
     """Where a pipeline began to read a topic. Key: ``source/PIPELINE/TOPIC``."""
 

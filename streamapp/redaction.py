@@ -29,6 +29,11 @@ def remember(secret: str) -> None:
     _secrets[:] = sorted({*_secrets, *forms}, key=len, reverse=True)
 
 
+def remembered() -> list[str]:
+    """For a child process to `remember`."""
+    return list(_secrets)
+
+
 def remember_options(options: object, name: str = "") -> None:
     """Mask what looks secret in a free-form table: by its key's name, or as a URL's password."""
     if isinstance(options, dict):

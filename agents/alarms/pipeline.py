@@ -9,7 +9,7 @@ from agents.alarms.reading import Reader
 from agents.alarms.settings import Settings
 from agents.alarms.templates import Templates
 from agents.alarms.ticketing import Ticketing
-from streamapp import Message, Pipeline
+from streamapp import Filtered, Message, Pipeline
 
 __all__ = ["Settings", "build"]
 
@@ -25,7 +25,7 @@ def build(settings: Settings) -> Pipeline:
         needs=[intents, dashboard, desk],
         order_key=reader.alarm_id,
         decode=reader.read,
-        accept=lambda message: message.value is not None,
+        accept=lambda m: m.value is not None or Filtered(reader.objection(m) or ""),
         identity=lambda message: message.value.identity,
         identity_fields=("id", "init_time"),
     )

@@ -73,17 +73,22 @@ class Reader:
         )
 
     def should_create_ticket(self, message: Message) -> bool:
+        return self.objection(message) is None
+
+    def objection(self, message: Message) -> str | None:
+        """The first rule that the alarm does not meet."""
         alarm_id = self.alarm_id(message)
         values = {field: self._text(message, field) for field in self._rules}
         for field, value in values.items():
             if value and value.casefold() not in self._rules[field]:
                 log.debug("Alarm %s needs no ticket: its %s is %.100s", alarm_id, field, value)
-                return False
+                allowed = ", ".join(sorted(self._rules[field])).upper()
+                return f"its {field} is {value[:100]}, and rules.{field} allows {allowed}"
         # Filtering on a missing field would let one wrong setting drop every alarm in silence.
         for field, value in values.items():
             if not value:
                 raise self._unusable(message, field, "a value for the rules to read")
-        return True
+        return None
 
     def alarm_id(self, message: Message) -> str:
         value = self._value(message, "id")

@@ -13,11 +13,22 @@ from agents.telegrams.reading import CATEGORIES, GAP, order_key, split, split_lo
 from agents.telegrams.rows import Reading, Row
 from agents.telegrams.settings import PAIR, Settings
 from agents.telegrams.store import Store
-from streamapp import DUPLICATE, Message, Nats, Outcome, PermanentError, Pipeline, Postgres
+from streamapp import (
+    DUPLICATE,
+    Filtered,
+    Message,
+    Nats,
+    Outcome,
+    PermanentError,
+    Pipeline,
+    Postgres,
+)
 
 __all__ = ["Settings", "build"]
 
 log = logging.getLogger(__name__)
+
+_NO_TELEGRAM = Filtered("it is only what stood between two telegrams")
 
 
 def build(settings: Settings) -> Pipeline:
@@ -45,7 +56,7 @@ def build(settings: Settings) -> Pipeline:
         split=split,
         order_key=lambda message: order_key(message.body),
         decode=decode,
-        accept=lambda message: message.body is not GAP,
+        accept=lambda message: message.body is not GAP or _NO_TELEGRAM,
         identity=lambda m: identify(m.value.telegram, m.value.received_at, settings.key_fields),
         identity_fields=[*PAIR, *settings.key_fields],
         fingerprint=lambda message: message.value.content_hash,
@@ -95,6 +106,8 @@ def build(settings: Settings) -> Pipeline:
     @telegrams.trace
     async def trace(message: Message) -> str | None:
         return await store.describe(Row.of(message)) if message.value else None
+
+    telegrams.find(store.find)
 
     @telegrams.observe
     async def observe(outcomes: Sequence[Outcome]) -> None:

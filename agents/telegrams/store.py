@@ -8,6 +8,7 @@ another slot: its identity (next month's telegram, an extended key) or its uuid 
 Rows without a key count too: go-caatsm may have written them at any time.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
@@ -17,7 +18,7 @@ import msgspec
 
 from agents.telegrams import fragments, metrics
 from agents.telegrams.identity import identify
-from agents.telegrams.reading import Telegram, content_fingerprint, cyrillic
+from agents.telegrams.reading import Telegram, content_fingerprint, cyrillic, parse
 from agents.telegrams.rows import Row
 from streamapp import Postgres
 
@@ -86,6 +87,8 @@ FROM unnest($1::text[], $2::text[]) wanted (message_id, date_time)
 JOIN aviation.telegrams USING (message_id, date_time)
 WHERE received_at BETWEEN $3::timestamptz AND $4::timestamptz ORDER BY received_at
 """
+_BY_UUID = "SELECT content, received_at FROM aviation.telegrams WHERE uuid = $1 LIMIT 1"
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.I)
 _STORED_AT = """
 SELECT (SELECT stored_at FROM aviation.streamapp_keys
         WHERE message_id = $3 AND date_time = $4 AND row_uuid = $1 LIMIT 1)
@@ -137,6 +140,14 @@ class Store:
             return None
         event, time = ("stored", found[0]) if found[0] else ("received", row.received_at)
         return f"row {row.uuid} in aviation.telegrams, {event} {time:%Y-%m-%d %H:%M:%S} UTC"
+
+    async def find(self, uuid: str) -> tuple[str, ...] | datetime | None:
+        """The identity of the telegram in that row or, if it has none, when it was received."""
+        if not (_UUID.fullmatch(uuid) and (found := await self._database.fetchrow(_BY_UUID, uuid))):
+            return None
+        received_at: datetime = found["received_at"]
+        telegram = parse(found["content"].encode(), received_at)
+        return identify(telegram, received_at, self._key_fields) or received_at
 
     async def _without_fragments(self, rows: Sequence[Row]) -> Sequence[Row]:
         """Leave out the rows whose text is stored already, apart from its Cyrillic envelope."""

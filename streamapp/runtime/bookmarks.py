@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 
 from streamapp.connections.kafka import Kafka, TopicPartition
 from streamapp.connections.kafka.control import ControlState, ControlTopic
-from streamapp.records import VERSION, Bookmark, Topics
+from streamapp.records import VERSION, Bookmark, Topics, bookmark_key
 
 
 class Bookmarks:
@@ -40,4 +40,4 @@ class Bookmarks:
         )
 
     def _key(self, partition: TopicPartition) -> str:
-        return f"offsets/{self._pipelines[partition.topic]}/{partition.partition}"
+        return bookmark_key(self._pipelines[partition.topic], partition.partition)

@@ -1,20 +1,25 @@
-"""One message's story, put together from the topics. The successful path writes nothing for it."""
+"""Messages' stories, put together from the topics. The successful path writes nothing for it."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime, timedelta
+from operator import itemgetter
 
 from streamapp.connections.kafka import Kafka
 from streamapp.connections.kafka.layout import TopicLayout
 from streamapp.errors import StreamappError
+from streamapp.records import as_text
 from streamapp.settings.plans import Plan
 from streamapp.trace.evidence import MAX_STORIES
 from streamapp.trace.follow import follow
-from streamapp.trace.model import Event, Timeline, Trace
-from streamapp.trace.search import search
-from streamapp.trace.timeline import build_timeline
+from streamapp.trace.model import Event, Progress, Timeline, Trace
+from streamapp.trace.query import Query
+from streamapp.trace.scan import Scanner
+from streamapp.trace.search import Search
+from streamapp.trace.standing import read_standing
+from streamapp.trace.timeline import build_timeline, call_step
 
-__all__ = ["DEFAULT_AGE", "Event", "Timeline", "Trace", "trace"]
+__all__ = ["DEFAULT_AGE", "Event", "Progress", "Timeline", "Trace", "trace"]
 
 DEFAULT_AGE = timedelta(hours=24)
 _MAX_ID = 1000
@@ -27,12 +32,13 @@ async def trace(
     *,
     since: datetime | None = None,
     until: datetime | None = None,
+    progress: Callable[[Progress], None] = lambda _: None,
 ) -> Trace:
     """Look for ``id`` in the range, and follow what is found up to the present.
 
     The range defaults to the last `DEFAULT_AGE`. The plans' dependencies are left open.
     """
-    id, until = id.strip(), until or datetime.now(UTC)
+    id, until = as_text(id).strip(), until or datetime.now(UTC)
     since = since or until - DEFAULT_AGE
     if not 0 < len(id) <= _MAX_ID:
         raise StreamappError(f"give an id of 1 to {_MAX_ID:,} characters")
@@ -41,30 +47,42 @@ async def trace(
     layouts = {plan.name: TopicLayout(plan, kafka) for plan in plans}
     for layout in layouts.values():
         await layout.require()
-    stories: list[Timeline] = []
-    truncated = False
+    standing = await read_standing(kafka, plans)
+    stories: list[tuple[tuple[float, int], Timeline]] = []
+    caveats: list[str] = []
     async with kafka.consumer() as consumer:
-        # Decoding costs more than reading, and an id is nearly always there in the bytes. But an
-        # identity can be any function of a message, so only a thorough search may answer "none".
-        for thorough in (False, True):
-            for plan in plans:
-                parks = plan.topics.parked in layouts[plan.name].found
-                matches = await search(
-                    consumer, plan, id, since, until, thorough=thorough, parks=parks
-                )
-                await follow(consumer, plan, matches, parks=parks)
-                stories += await asyncio.gather(
-                    *(build_timeline(plan, evidence) for evidence in matches.values())
-                )
-                truncated |= matches.truncated
-            if stories:
-                break
-    stories.sort(key=lambda story: (story.received, story.origin))
+        searches: dict[Scanner, Search] = {}
+        for plan in plans:
+            parks = plan.topics.parked in layouts[plan.name].found
+            scanner = Scanner(consumer, plan, parks, progress)
+            searches[scanner] = Search(scanner, await _query(plan, id, caveats), since, until)
+            await searches[scanner].run()
+        unfound = not any(search.matches for search in searches.values())
+        for scanner, search in searches.items():
+            if unfound:
+                await search.decode_newest()
+            caveats += search.caveats
+            await follow(scanner, search.matches)
+            found = search.matches.values()
+            timelines = (build_timeline(scanner.plan, each, found, standing) for each in found)
+            stories += zip(
+                [each.rank for each in found], await asyncio.gather(*timelines), strict=True
+            )
+    stories.sort(key=itemgetter(0))
+    truncated = any(search.matches.truncated for search in searches.values())
     return Trace(
         id=id,
         pipelines=[plan.name for plan in plans],
         since=since,
         until=until,
-        stories=stories[-MAX_STORIES:],
+        stories=[timeline for _, timeline in stories[-MAX_STORIES:]],
         truncated=truncated or len(stories) > MAX_STORIES,
+        caveats=caveats,
     )
+
+
+async def _query(plan: Plan, id: str, caveats: list[str]) -> Query:
+    meant, error = await call_step(plan.steps.find(id)) if plan.steps.find else (None, None)
+    if error:
+        caveats.append(f"{plan.name} cannot say whether this is a row's or a ticket's id: {error}")
+    return Query(plan.pipeline, id, meant)

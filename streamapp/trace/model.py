@@ -6,15 +6,24 @@ from typing import Literal, TypeAlias
 import msgspec
 
 State: TypeAlias = Literal[
-    "done", "duplicate", "filtered", "queued", "waiting", "parked", "dead", "discarded", "redriven"
+    "done",
+    "duplicate",
+    "filtered",
+    "queued",
+    "waiting",
+    "parked",
+    "dead",
+    "discarded",
+    "redriven",
+    "unknown",
 ]
 
 
 class Event(msgspec.Struct):
     at: datetime
     kind: str
-    """received, failed, waiting, parked, done, duplicate, filtered; dead_letter, and an operator's
-    redriven, discarded or restored."""
+    """received, failed, waiting, parked, done, duplicate, filtered, unknown; dead_letter, and an
+    operator's redriven, discarded or restored."""
     text: str
     dead_letter: str = ""
     """The id of the entry that it concerns."""
@@ -26,6 +35,8 @@ class Timeline(msgspec.Struct, kw_only=True):
     pipeline: str
     origin: str
     identity: list[str]
+    key: str
+    """Its order key."""
     transport_id: str
     subject: str
     received: datetime
@@ -33,10 +44,14 @@ class Timeline(msgspec.Struct, kw_only=True):
     """Its beginning."""
     state: State
     events: list[Event]
+    obstacle: str | None = None
+    """What keeps the workers from it now, such as a pause or a hold."""
     effect: str | None = None
     """The row or ticket as it is now, in the pipeline's words."""
     effect_error: str | None = None
     """Why the pipeline could not say."""
+    effect_missing: bool = False
+    """It is done, and the pipeline finds no row or ticket for it now."""
 
 
 class Trace(msgspec.Struct, kw_only=True):
@@ -48,3 +63,14 @@ class Trace(msgspec.Struct, kw_only=True):
     """Oldest first."""
     truncated: bool
     """There are more, and these are the latest."""
+    caveats: list[str]
+    """What the search may have missed, and why."""
+
+
+class Progress(msgspec.Struct):
+    """How far one of a trace's steps has come, in records."""
+
+    pipeline: str
+    step: str
+    done: int
+    total: int

@@ -5,7 +5,6 @@ import sqlite3
 from collections.abc import Collection
 from datetime import datetime
 
-from streamapp.connections.kafka import Consumer
 from streamapp.delivery.parked_store import ParkedStore
 from streamapp.records import (
     ENVELOPE_HEADER,
@@ -17,15 +16,14 @@ from streamapp.records import (
     read_parked,
 )
 from streamapp.settings.bounds import START, moment
-from streamapp.settings.plans import Plan
 from streamapp.trace.evidence import Evidence, Matches
 from streamapp.trace.model import Event
-from streamapp.trace.scan import scan
+from streamapp.trace.scan import Scanner
 
-_CHUNK = 1000
+_STEP = "Reading parked messages"
 
 
-async def note_parked(consumer: Consumer, plan: Plan, matches: Matches, since: datetime) -> None:
+async def note_parked(scanner: Scanner, matches: Matches, since: datetime) -> None:
     for partition in {evidence.partition for evidence in matches.values()}:
         traced = {
             evidence.latest.id.encode(): evidence
@@ -33,37 +31,37 @@ async def note_parked(consumer: Consumer, plan: Plan, matches: Matches, since: d
             if evidence.partition == partition
         }
         latest: dict[bytes, Parked | None] = {}
-        async for record in scan(consumer, [plan.topics.parked], [partition], since):
-            if record.key in traced:
-                latest[record.key] = read_parked(record)
+        ranges = await scanner.ranges([scanner.plan.topics.parked], [partition], since)
+        async for records in scanner.read(_STEP, ranges, traced):
+            latest |= {each.key: read_parked(each) for each in records if each.key in traced}
         waiting = [
             (traced[id], entry)
             for id, entry in latest.items()
             if entry and entry.state in ("behind", "held")
         ]
         if waiting:
-            await _explain(consumer, plan, partition, waiting)
+            await _explain(scanner, partition, waiting)
 
 
 async def _explain(
-    consumer: Consumer, plan: Plan, partition: int, waiting: Collection[tuple[Evidence, Parked]]
+    scanner: Scanner, partition: int, waiting: Collection[tuple[Evidence, Parked]]
 ) -> None:
     """What a message waits behind may be of any age, and its key's line of any length."""
     keys = {entry.key for _, entry in waiting}
     with contextlib.closing(ParkedStore(sqlite3.connect(""))) as store:  # a temporary file
-        chunk: list[Outgoing] = []
-        async for record in scan(consumer, [plan.topics.parked], [partition], START):
-            if record.value is None:
-                chunk.append((record.key, None, ()))
-            elif (found := read_parked(record)) and found.key in keys:
-                headers = [(PARKED_HEADER, encode(found)), (ENVELOPE_HEADER, b"")]
-                chunk.append((record.key, b"", headers))
-            if len(chunk) >= _CHUNK:
-                store.apply(chunk)
-                chunk = []
-        store.apply(chunk)
+        ranges = await scanner.ranges([scanner.plan.topics.parked], [partition], START)
+        async for records in scanner.read(_STEP, ranges):
+            chunk: list[Outgoing] = []
+            for record in records:
+                if record.value is None:
+                    chunk.append((record.key, None, ()))
+                elif (found := read_parked(record)) and found.key in keys:
+                    headers = [(PARKED_HEADER, encode(found)), (ENVELOPE_HEADER, b"")]
+                    chunk.append((record.key, b"", headers))
+            store.apply(chunk)
         for evidence, entry in waiting:
             head = store.head(entry.key)
+            evidence.lane = entry.lane
             evidence.parked = _event(entry, head.entry if head else entry)
 
 

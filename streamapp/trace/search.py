@@ -1,106 +1,207 @@
-"""Finds the messages that an id names."""
+"""Finds the messages that an id names.
+
+Decoding costs many times more than reading, so it is kept for a bounded number of records: those
+that show the id in their bytes, and those that a marker or a dead letter with the id points to.
+"""
 
 import contextlib
+import heapq
 import re
+from collections.abc import Collection, Iterable, Iterator
 from datetime import datetime
+from typing import NamedTuple
 
-from streamapp.connections.kafka import Consumer
 from streamapp.deadletters.parsing import parse
 from streamapp.delivery.decode import read_records
 from streamapp.delivery.item import Item
-from streamapp.pipeline import Pipeline
-from streamapp.records import DeadLetter, LocalRecord, Record, read_parked
-from streamapp.settings.bounds import START
-from streamapp.settings.plans import Plan
-from streamapp.trace.evidence import Matches
-from streamapp.trace.scan import last_delivery, scan
+from streamapp.records import (
+    DeadLetter,
+    LocalRecord,
+    Record,
+    dead_letter_id,
+    encode,
+    read_envelope,
+    read_parked,
+)
+from streamapp.settings.bounds import START, moment
+from streamapp.trace.evidence import MAX_STORIES, Matches, as_done
+from streamapp.trace.query import Query, identity_in, quoted_origin
+from streamapp.trace.scan import SKEW, Scanner, last_delivery
 
-_DEAD_LETTER_ID = re.compile(r"[0-9a-f]{20}-\d+")
+MOST_DECODED = 10_000
+_MOST_BYTES = 16 * 2**20
 
 
-async def search(
-    consumer: Consumer,
-    plan: Plan,
-    id: str,
-    since: datetime,
-    until: datetime,
-    *,
-    thorough: bool,
-    parks: bool,
-) -> Matches:
-    """Unless ``thorough``, only the records that show the id's first word are decoded."""
-    matches, query, topics = Matches(), _Query(plan.pipeline, id), plan.topics
-    if _DEAD_LETTER_ID.fullmatch(query.folded) and not thorough:
-        # Dead letters never expire and their ids never recur, so the range does not apply.
-        async for record in scan(consumer, [topics.dead_letters], [0], START):
-            if record.key == query.folded.encode():
-                _add_dead_letter(matches, plan, record, None)
-        return matches
+class Newest:
+    """The newest of the records that it is given, within a bound of number and of bytes."""
 
-    partitions = range(plan.settings.kafka.partitions)
-    # A parked message can outlive its input record.
-    sources = [topics.input, *topics.retries, *[topics.parked] * parks]
-    async for record in scan(consumer, sources, partitions, since, until):
-        if record.topic == topics.parked:
+    def __init__(self, most: int) -> None:
+        self.dropped = 0
+        self._most = most
+        self._heap: list[tuple[int, int, int, str, Record]] = []
+        self._size = 0
+
+    def add(self, record: Record) -> None:
+        rank = record.timestamp, record.offset, record.partition, record.topic
+        heapq.heappush(self._heap, (*rank, record))
+        self._size += _size(record)
+        while len(self._heap) > self._most or self._size > _MOST_BYTES:
+            self._size -= _size(heapq.heappop(self._heap)[-1])
+            self.dropped += 1
+
+    def __iter__(self) -> Iterator[Record]:
+        return (entry[-1] for entry in sorted(self._heap))
+
+
+class _Lead(NamedTuple):
+    """A marker with the id."""
+
+    written: float
+    origin: str
+    partition: int
+
+
+class Search:
+    """One pipeline's search for one id."""
+
+    def __init__(self, scanner: Scanner, query: Query, since: datetime, until: datetime) -> None:
+        self.matches = Matches()
+        self.caveats: list[str] = []
+        self._scanner = scanner
+        self._plan = scanner.plan
+        self._query = query
+        self._range = since, until
+        self._leads: set[str] = set()
+
+    async def run(self) -> None:
+        if self._query.is_entry:
+            # Dead letters never expire and their ids never recur, so the range does not apply.
+            await self._dead_letter()
+        else:
+            await self._at_positions([self._query.id])
+            await self._in_bytes()
+            await self._in_markers()
+
+    async def decode_newest(self) -> None:
+        """An identity can be any function of a message, and need not show in its bytes."""
+        scanner = self._scanner
+        if self._query.is_entry:
+            return
+        ranges = await scanner.ranges([self._plan.topics.input], scanner.partitions, *self._range)
+        share = MOST_DECODED // max(sum(map(bool, ranges.values())), 1)
+        newest = {partition: offsets[-share:] for partition, offsets in ranges.items()}
+        async for records in scanner.read("Decoding the newest messages", newest):
+            self._decode(records)
+        if older := sum(map(len, ranges.values())) - sum(map(len, newest.values())):
+            self._left_undecoded(older, "the id is encoded or compressed in it")
+
+    async def _dead_letter(self) -> None:
+        scanner, topics, id = self._scanner, self._plan.topics, self._query.folded.encode()
+        letters = await scanner.ranges([topics.dead_letters], [0], START)
+        parked = await scanner.ranges([topics.parked] * scanner.parks, scanner.partitions, START)
+        async for records in scanner.read("Reading dead letters", letters | parked, [id]):
+            self._decode(record for record in records if record.key == id)
+        if not self.matches:  # a retry, whose id follows from its origin
+            retries = await scanner.ranges(topics.retries, scanner.partitions, *self._range)
+            async for records in scanner.read("Reading retries", retries):
+                self._decode(record for record in records if self._is_entry(record))
+
+    def _is_entry(self, record: Record) -> bool:
+        with contextlib.suppress(ValueError):
+            if envelope := read_envelope(record):
+                id = dead_letter_id(self._plan.name, envelope.origin, envelope.redrive)
+                return id == self._query.folded
+        return False
+
+    async def _in_bytes(self) -> None:
+        scanner, topics, query = self._scanner, self._plan.topics, self._query
+        # A parked message can outlive its input record.
+        sources = [topics.input, *topics.retries, *[topics.parked] * scanner.parks]
+        ranges = await scanner.ranges(sources, scanner.partitions, *self._range)
+        ranges |= await scanner.ranges([topics.dead_letters], [0], *self._range)
+        named, possible = Newest(MOST_DECODED), Newest(MOST_DECODED)
+        async for records in scanner.read("Searching messages", ranges, query.clues):
+            for record in records:
+                if query.names(record):
+                    named.add(record)
+                elif query.may_name(record):
+                    possible.add(record)
+        self._decode([*named, *possible])
+        if (dropped := named.dropped + possible.dropped) and not self.matches.truncated:
+            self._left_undecoded(dropped, "the id is only a part of its identity")
+
+    def _left_undecoded(self, count: int, condition: str) -> None:
+        self.caveats.append(
+            f"{count:,} older records of {self._plan.name} were searched without being decoded. "
+            f"That misses a message which is not done, if {condition}. A shorter range is thorough"
+        )
+
+    async def _in_markers(self) -> None:
+        """A marker has the identity and the result that were, whatever today's settings read."""
+        scanner, query, found = self._scanner, self._query, Newest(MAX_STORIES + 1)
+        changelog = [self._plan.topics.changelog]
+        ranges = await scanner.ranges(changelog, scanner.partitions, *self._range)
+        clue = query.marker_clue
+        async for records in scanner.read("Searching markers", ranges, [clue]):
+            for record in records:
+                if clue in (record.key or b"").lower() or clue in (record.value or b"").lower():
+                    found.add(record)
+        leads = [
+            _Lead(record.timestamp / 1000, done.origin, record.partition)
+            for record in found
+            if (done := as_done(record.value)) and done.origin
+            if query.has_identity(identity_in(record.key or b""))
+            or (done.result or "").casefold() == query.folded
+        ]
+        self._leads = {lead.origin for lead in leads}
+        self.matches.truncated |= bool(found.dropped and leads)
+        await self._at_positions(lead.origin for lead in self._unfound(leads))
+        # A message is nearly always handled at once, so look just before its marker first.
+        if unfound := self._unfound(leads):
+            await self._by_origin(unfound, moment(min(unfound).written - SKEW))
+        if unfound := self._unfound(leads):
+            await self._by_origin(unfound, self._range[0])
+
+    def _unfound(self, leads: Iterable[_Lead]) -> list[_Lead]:
+        if len(self.matches) == MAX_STORIES:  # there is no room for more
+            return []
+        return [lead for lead in leads if lead.origin not in self.matches]
+
+    async def _by_origin(self, leads: Collection[_Lead], since: datetime) -> None:
+        scanner, until = self._scanner, moment(max(leads).written + SKEW)
+        origins = {encode(lead.origin.partition("#")[0]) for lead in leads}
+        partitions = {lead.partition for lead in leads}
+        ranges = await scanner.ranges([self._plan.topics.input], partitions, since, until)
+        async for records in scanner.read("Reading messages", ranges, origins):
+            self._decode(record for record in records if quoted_origin(record) in origins)
+
+    async def _at_positions(self, names: Iterable[str]) -> None:
+        """Another producer's record has no envelope. Its origin and transport id are its place."""
+        topic = re.escape(self._plan.topics.input)
+        for name in names:
+            place = re.fullmatch(rf"(?:kafka:)?{topic}:(\d{{1,9}}):(\d{{1,18}})(:.*)?", name)
+            if place and int(place[1]) in self._scanner.partitions:
+                self._decode(await self._scanner.at(int(place[1]), int(place[2])))
+
+    def _decode(self, records: Iterable[Record]) -> None:
+        for record in records:
+            for item, partition in self._messages_in(record):
+                if item.envelope.origin in self._leads or self._query.matches(item):
+                    self.matches.add(item, partition, record, make_room=True)
+
+    def _messages_in(self, record: Record) -> list[tuple[Item, int]]:
+        plan, partition = self._plan, record.partition
+        if record.topic == plan.topics.dead_letters:
+            letter = parse(plan.name, record).fact
+            if isinstance(letter, DeadLetter) and letter.partition in self._scanner.partitions:
+                return [(last_delivery(plan.pipeline, letter), letter.partition)]
+            return []
+        if record.topic == plan.topics.parked:
             if not (entry := read_parked(record)) or entry.state == "dead":
-                continue
-            record = LocalRecord(
-                entry.key,
-                record.value,
-                record.headers,
-                record.topic,
-                record.partition,
-                record.offset,
-                record.timestamp,
-            )
-        if thorough or _shows(record, query.first_word):
-            for item in filter(query.matches, read_records(plan.pipeline, [record])):
-                matches.add(item, record.partition, record.timestamp / 1000, make_room=True)
-    async for record in scan(consumer, [topics.dead_letters], [0], since, until):
-        if thorough or _shows(record, query.first_word):
-            _add_dead_letter(matches, plan, record, query)
-    return matches
+                return []
+            record = LocalRecord(entry.key, record.value, record.headers, record.topic)
+        return [(item, partition) for item in read_records(plan.pipeline, [record])]
 
 
-class _Query:
-    def __init__(self, pipeline: Pipeline, id: str) -> None:
-        self.folded = id.casefold()
-        word = re.search(r"[a-z0-9]+", self.folded) if id.isascii() else None
-        self.first_word = word[0].encode() if word else b""
-        self._pipeline = pipeline
-        self._is_entry = bool(_DEAD_LETTER_ID.fullmatch(self.folded))
-        self._key = id.encode(errors="replace").lower()
-        self._mention = re.compile(rb"(?<![\w.:-])%s(?![\w:-])" % re.escape(self._key), re.I)
-
-    def matches(self, item: Item) -> bool:
-        message = item.message
-        whole = message.origin.partition("#")[0]
-        names = (message.origin, whole, message.transport_id, *message.identity[:1])
-        if any(name.casefold() == self.folded for name in names):
-            return True
-        if self._is_entry and item.id == self.folded:  # as `streamapp waiting list` shows it
-            return True
-        if message.identity:
-            return False
-        # Filtered and unreadable messages have no identity, and are the ones that people miss.
-        if (item.key or b"").lower() == self._key:
-            return True
-        with contextlib.suppress(Exception):
-            found = self._pipeline.identity(message) if self._pipeline.identity else None
-            if name := found[0] if isinstance(found, tuple | list) else found:
-                return str(name).casefold() == self.folded
-        return item.status != "filtered" and bool(self._mention.search(message.body))
-
-
-def _shows(record: Record, clue: bytes) -> bool:
-    return clue in (record.value or b"").lower() or any(
-        clue in (value or b"").lower() for _, value in record.headers
-    )
-
-
-def _add_dead_letter(matches: Matches, plan: Plan, record: Record, query: _Query | None) -> None:
-    entry = parse(plan.name, record).fact
-    if isinstance(entry, DeadLetter) and entry.partition in range(plan.settings.kafka.partitions):
-        item = last_delivery(plan.pipeline, entry)
-        if query is None or query.matches(item):
-            matches.add(item, entry.partition, record.timestamp / 1000, make_room=True)
+def _size(record: Record) -> int:
+    return len(record.value or b"") + sum(len(value or b"") for _, value in record.headers)

@@ -6,7 +6,7 @@ To move the pinned version, read this file against the new source.
 import asyncio
 import math
 import time
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 from weakref import WeakKeyDictionary
@@ -112,6 +112,13 @@ class Consumer(AIOKafkaConsumer):  # type: ignore[misc]
     def wake(self) -> None:
         for waiter in self._fetcher._fetch_waiters:
             self._fetcher._notify(waiter)
+
+    def sift(self, clues: Sequence[bytes]) -> None:
+        """Pass over the batches that have none of these lower-case bytes, without unpacking them.
+
+        `take` then also returns where it has only passed over some, with no records.
+        """
+        self._fetcher.clues = clues
 
     def set_fetch_wait(self, milliseconds: int) -> None:
         """How long the broker may hold a request for all partitions while it has no records."""
@@ -286,6 +293,7 @@ class _Fetcher(Fetcher):  # type: ignore[misc]
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options, prefetch_backoff=_PREFETCH_BACKOFF)
         self.longest_wait_ms: int = self._fetch_max_wait_ms
+        self.clues: Sequence[bytes] = ()
         self._set_aside: set[TopicPartition] = set()
         self._last: TopicPartition | None = None
 
@@ -301,10 +309,12 @@ class _Fetcher(Fetcher):  # type: ignore[misc]
             if isinstance(result, FetchError):
                 self._drop(partition)
                 result.check_raise()
+            if self.clues and result.has_more():
+                result._partition_records._records.clues = self.clues
             records, size = _drain(result, limit) if result.check_assignment(partition) else ([], 0)
             if not result.has_more():
                 self._drop(partition)
-            if records:
+            if records or self.clues:
                 self._last = partition
                 return Fetched(partition, records, size)
         return None
@@ -367,6 +377,7 @@ def _drain(result: Any, limit: int) -> tuple[list[Record], int]:
 class _Records(_MemoryRecordsPy):  # type: ignore[misc]
     """One partition's part of a fetch, as our own record batches."""
 
+    clues: Sequence[bytes] = ()
     _batch: RecordBatch | None = None
 
     @property
@@ -378,5 +389,5 @@ class _Records(_MemoryRecordsPy):  # type: ignore[misc]
         if raw[self.MAGIC_OFFSET] < 2:  # the format from before Kafka 0.11
             return super().next_batch()
         self._cache_next()
-        self._batch = RecordBatch(raw)
+        self._batch = RecordBatch(raw, self.clues)
         return self._batch

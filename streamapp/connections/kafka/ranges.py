@@ -45,7 +45,9 @@ async def read(
                     for partition in ([fetched.partition] if fetched else unread)
                     if await consumer.position(partition) >= unread[partition].stop
                 ]
-        if fetched:
+        if fetched and not fetched.records:
+            yield []  # the consumer sifts, and has moved on
+        elif fetched:
             records, stop = fetched.records, unread[fetched.partition].stop
             if records[-1].offset >= stop:
                 records = [record for record in records if record.offset < stop]

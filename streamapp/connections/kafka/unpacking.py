@@ -3,7 +3,7 @@
 import io
 import logging
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from aiokafka.record.default_records import DefaultRecordBatch
@@ -51,8 +51,9 @@ class _Record(NamedTuple):
 class RecordBatch:
     """Stands in for aiokafka's, which decompresses all at once and stops at a bad header name."""
 
-    def __init__(self, raw: memoryview) -> None:
+    def __init__(self, raw: memoryview, clues: Sequence[bytes] = ()) -> None:
         self._raw = raw
+        self._clues = clues
         self._batch = DefaultRecordBatch(raw)
         self._source: Decompressor | None = None
 
@@ -69,6 +70,10 @@ class RecordBatch:
         return next(self._batch)
 
     def __iter__(self) -> Iterator[Any]:
+        if self._clues and not self._batch.compression_type:
+            text = bytes(self._raw).lower()
+            if not any(clue in text for clue in self._clues):
+                return
         try:
             if whole := self._whole():
                 yield from whole
