@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 import click
@@ -31,7 +32,9 @@ class _Bound(click.ParamType):
 
 
 TIME = _Bound("time", parse_time)
+END_TIME = _Bound("time", partial(parse_time, end=True))
 TIME_OR_OFFSETS = _Bound("time|offsets", parse_bound)
+END_TIME_OR_OFFSETS = _Bound("time|offsets", partial(parse_bound, end=True))
 
 
 def check_order(start: object, end: object) -> None:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import click
 
-from streamapp.cli.bounds import TIME_OR_OFFSETS, check_order
+from streamapp.cli.bounds import END_TIME_OR_OFFSETS, TIME_OR_OFFSETS, check_order
 from streamapp.cli.options import config_option, json_option
 from streamapp.cli.shared import load_settings, print_json, run
 from streamapp.connections.kafka import Kafka
@@ -30,7 +30,9 @@ _AGAIN = "The replay is not complete. It is safe to run the same command again"
 @click.command()
 @click.argument("pipeline")
 @click.option("--from", "start", type=TIME_OR_OFFSETS, required=True, help="Where to begin.")
-@click.option("--to", "end", type=TIME_OR_OFFSETS, help="The last to include. Default: the end.")
+@click.option(
+    "--to", "end", type=END_TIME_OR_OFFSETS, help="The last to include. Default: the end."
+)
 @click.option("--dry-run", is_flag=True, help="Read and count, and change nothing.")
 @click.option("--republish", is_flag=True, help="Also send the done messages outward again.")
 @click.option(

@@ -6,7 +6,7 @@ from datetime import datetime
 import click
 
 from streamapp import trace as tracing
-from streamapp.cli.bounds import TIME, check_order
+from streamapp.cli.bounds import END_TIME, TIME, check_order
 from streamapp.cli.options import config_option, json_option
 from streamapp.cli.shared import load_settings, print_json, run
 from streamapp.connections.kafka import Kafka
@@ -32,7 +32,7 @@ _STATES = {
 @click.argument("id")
 @click.option("--pipeline", "-p", help="Look in this pipeline only.")
 @click.option("--from", "since", type=TIME, help="Default: 24 hours before --to.")
-@click.option("--to", "until", type=TIME, help="Default: now.")
+@click.option("--to", "until", type=END_TIME, help="Default: now.")
 @json_option
 @config_option
 def trace(

@@ -32,7 +32,9 @@ def test_a_bound_is_read_as_people_write_it(text, expected):
     assert parse_bound(text) == expected
 
 
-@pytest.mark.parametrize("text", ["2h", "120m", "1h60m", "2h ago", "-2H"])
+@pytest.mark.parametrize(
+    "text", ["2h", "120m", "1h60m", "2h ago", "-2H", "2 hours", "1 Hr 60 mins ago"]
+)
 def test_an_age_counts_back_from_now(text):
     before = datetime.now(UTC)
     at = parse_time(text).at
@@ -48,6 +50,7 @@ def test_an_age_counts_back_from_now(text):
         ("2026-04-02 12:15 CEST", "expected a time"),
         ("2026-04-02+02:00", "expected a time"),
         ("2026-13-01", "expected a time"),
+        ("1 month", "expected a time"),
         ("-5", "expected a time"),
         ("9" * 5000, "expected a time"),
         ("99999999999d", "expected a time"),
@@ -58,6 +61,23 @@ def test_an_age_counts_back_from_now(text):
 def test_what_is_unclear_is_refused(text, complaint):
     with pytest.raises(ValueError, match=complaint):
         parse_bound(text)
+
+
+def test_a_date_at_the_end_of_a_range_includes_its_day():
+    last = MOMENT.replace(hour=23, minute=59, second=59, microsecond=999_999)
+    assert parse_time("2026-04-02", end=True) == Time(last, zone_assumed=True)
+    assert parse_bound("2026-04-02 UTC", end=True) == Time(last)
+    assert parse_time("2026-04-02T10:15Z", end=True) == Time(MOMENT)
+
+
+@pytest.mark.parametrize(
+    ("text", "hour"), [("08:00", 8), ("8:00 UTC", 8), ("23:00:00", 23), ("00:00+02:00", 22)]
+)
+def test_a_time_of_day_is_the_latest_that_has_passed(text, hour):
+    before = datetime.now(UTC)
+    at = parse_time(text).at
+    assert (at.hour, at.minute, at.second, at.microsecond) == (hour, 0, 0, 0)
+    assert before - timedelta(days=1) < at <= datetime.now(UTC)
 
 
 def test_a_bare_number_is_no_time():

@@ -18,10 +18,11 @@ from streamapp.web.console.rendering import ROOT, render
 
 log = logging.getLogger(__name__)
 
+_ASSETS = {"console.css": "text/css", "live.js": "text/javascript"}
 _HEADERS = {
     "Content-Security-Policy": (
-        "default-src 'none'; style-src 'self'; img-src data:; form-action 'self'; "
-        "frame-ancestors 'none'; base-uri 'none'"
+        "default-src 'none'; style-src 'self'; script-src 'self'; connect-src 'self'; "
+        "img-src data:; form-action 'self'; frame-ancestors 'none'; base-uri 'none'"
     ),
     "Cache-Control": "no-store",
     "Cross-Origin-Resource-Policy": "same-origin",
@@ -35,7 +36,8 @@ def mount(app: Application, plans: Sequence[Plan], reporter: Reporter) -> Consol
     pages = web.Application(middlewares=[_guard])
     pages[CONSOLE] = Console(app, plans, reporter)
     pages.on_response_prepare.append(_add_headers)
-    pages.router.add_get("/console.css", _stylesheet)
+    for name in _ASSETS:
+        pages.router.add_get(f"/{name}", _asset)
     for module in (overview, lists, entries, actions, trace):
         pages.add_routes(module.routes)
     app.pages.add_subapp(ROOT, pages)
@@ -47,7 +49,7 @@ async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
     """Every page is closed to strangers unless named here, and every failure becomes a page."""
     app, page = request.app[CONSOLE].app, request.match_info.handler
     try:
-        if page is not _stylesheet:
+        if page is not _asset:
             request[USER] = admit(request, app.settings.console, app.conf.web_bind) or ""
             if not request[USER] and page is not overview.show:
                 return _explain(request, LOCKED)
@@ -66,10 +68,10 @@ def _explain(request: web.Request, problem: Problem) -> web.Response:
 
 
 async def _add_headers(request: web.Request, response: web.StreamResponse) -> None:
-    response.headers.update(_HEADERS)
+    for name, value in _HEADERS.items():
+        response.headers.setdefault(name, value)
 
 
-async def _stylesheet(request: web.Request) -> web.Response:
-    return web.Response(
-        body=(files(__name__) / "console.css").read_bytes(), content_type="text/css"
-    )
+async def _asset(request: web.Request) -> web.Response:
+    name = request.path.rpartition("/")[2]
+    return web.Response(body=(files(__name__) / name).read_bytes(), content_type=_ASSETS[name])

@@ -1,51 +1,83 @@
 """Reads what visitors send: filters in the address, and fields in a form."""
 
 import re
-from collections.abc import Mapping
-from datetime import datetime
-from typing import cast
+from collections.abc import Callable, Mapping
+from typing import TypeVar, cast
 
 from aiohttp import web
 
 from streamapp.deadletters import STATUSES, BadRequest, Filter, Status
 from streamapp.records import MAX_BODY, as_text
-from streamapp.settings.bounds import parse_time
+from streamapp.settings.bounds import in_words, parse_time
+from streamapp.web.console.context import CONSOLE
+
+_T = TypeVar("_T")
 
 _FILTER_KEYS = ("id", "group", "pipeline", "kind", "status", "since", "until", "text")
 _MAX_TERM = 200
 _MAX_FORM = 6 * MAX_BODY  # the editor spends four characters on a byte of binary, beside a file
 
 
-def terms_of(request: web.Request) -> dict[str, str]:
-    """The filter as it was typed, for forms and links."""
-    terms = {key: as_text(request.query.get(key)).strip() for key in _FILTER_KEYS}
-    for key, term in terms.items():
-        if len(term) > _MAX_TERM:
-            raise BadRequest(f"shorten the filter's {key} to {_MAX_TERM} characters")
-    return {key: term for key, term in terms.items() if term}
+class Terms(dict[str, str]):
+    """A form's values as they were typed. `parts.field` shows each error beside its field."""
+
+    def __init__(self, values: Mapping[str, str]) -> None:
+        super().__init__(values)
+        self.errors: dict[str, str] = {}
+        """By field."""
+
+    def read(self, name: str, parse: Callable[[str], _T]) -> _T | None:
+        """None if the field is empty, or if ``parse`` raises ValueError, which is noted."""
+        try:
+            return parse(self[name]) if self.get(name, "").strip() else None
+        except ValueError as error:
+            self.errors[name] = str(error)
+            return None
 
 
-def filter_of(terms: Mapping[str, str]) -> Filter:
+def terms_of(request: web.Request) -> Terms:
+    """The filter in the address. A page with its form shows the ``errors``, with status 400."""
+    given = {key: as_text(request.query.get(key)).strip() for key in _FILTER_KEYS}
+    terms = Terms({key: term for key, term in given.items() if term})
+    _read_filter(terms)
+    pipelines = [plan.name for plan in request.app[CONSOLE].plans]
+    if terms.get("pipeline") not in (None, *pipelines):
+        terms.errors["pipeline"] = f"no pipeline {terms['pipeline'][:50]!r} is configured"
+    return terms
+
+
+def filter_of(values: Mapping[str, str]) -> Filter:
+    """Raises `BadRequest` for the first bad value."""
+    terms = Terms(values)
+    filter = _read_filter(terms)
+    for error in terms.errors.values():
+        raise BadRequest(error)
+    return filter
+
+
+def _read_filter(terms: Terms) -> Filter:
     status = terms.get("status", "open")
     if status not in (*STATUSES, "all"):
-        raise BadRequest(f"the status must be one of {', '.join(STATUSES)} or all")
+        terms.errors["status"] = f"the status must be one of {', '.join(STATUSES)} or all"
+    since = terms.read("since", lambda text: parse_time(text).at)
+    until = terms.read("until", lambda text: parse_time(text, end=True).at)
+    if since and until and since >= until:
+        terms.errors["until"] = (
+            f"the range ends before it begins: from {in_words(since)} to {in_words(until)}"
+        )
+    for key, term in terms.items():
+        if len(term) > _MAX_TERM:
+            terms.errors[key] = f"shorten the filter's {key} to {_MAX_TERM} characters"
     return Filter(
         ids=(terms["id"],) if "id" in terms else (),
         groups=(terms["group"],) if "group" in terms else (),
         pipeline=terms.get("pipeline"),
         kind=terms.get("kind"),
         status=None if status == "all" else cast(Status, status),
-        since=time_of(terms.get("since", "")),
-        until=time_of(terms.get("until", "")),
+        since=since,
+        until=until,
         text=terms.get("text", ""),
     )
-
-
-def time_of(text: str) -> datetime | None:
-    try:
-        return parse_time(text).at if text.strip() else None
-    except ValueError as error:
-        raise BadRequest(str(error)) from None
 
 
 def rate_of(text: str) -> float | None:
