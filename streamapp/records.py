@@ -595,6 +595,10 @@ class Question(msgspec.Struct, tag="question", kw_only=True):
     lane: str
     id: str
     limit: int
+    cause: str = ""
+    """Only the retries of this `Cause`."""
+    before: float = 0.0
+    """Only what has waited since before this time."""
 
 
 class Waiter(msgspec.Struct):
@@ -608,6 +612,18 @@ class Waiter(msgspec.Struct):
     id: str = ""
     cause: str = ""
     next_try: datetime | None = None
+    blocks: bool = True
+    """False for a retry that its key does not wait for, which a `Cause` counts too."""
+
+
+class Cause(msgspec.Struct):
+    """The retries that block nothing and whose last errors read alike."""
+
+    id: str
+    text: str
+    count: int
+    since: datetime
+    next_try: datetime
 
 
 class Answer(msgspec.Struct, tag="answer", kw_only=True):
@@ -624,6 +640,7 @@ class Answer(msgspec.Struct, tag="answer", kw_only=True):
     retries: int = 0
     """Those that have no parked entry."""
     retries_complete: bool = True
+    causes: list[Cause] = []
     blocked_keys: int = 0
     parked: int = 0
     outcomes: dict[str, int] = {}
@@ -645,6 +662,27 @@ class ParkedReport(msgspec.Struct, kw_only=True):
     """The first few of the held lanes, so that one which several workers hold counts once."""
 
 
+class Downtime(msgspec.Struct):
+    """A server that one worker finds down for one pipeline."""
+
+    server: str
+    role: Literal["kafka", "source", "need", "unknown"]
+    reason: str
+    since: datetime | None = None
+    """By Kafka's clock."""
+    exact: bool = False
+    """A worker saw it go down, rather than found it down at its start."""
+
+
+class SourceBacklog(msgspec.Struct):
+    """The messages that the source broker has, and Kafka has not."""
+
+    server: str
+    messages: int
+    exact: bool = True
+    """Otherwise a bridge may have more in hand."""
+
+
 class PipelineReport(msgspec.Struct, kw_only=True):
     partitions: list[int]
     bridge: bool
@@ -662,6 +700,11 @@ class PipelineReport(msgspec.Struct, kw_only=True):
     """None from a worker that does not say."""
     paused_lanes: dict[str, bool] = {}
     """For the latest that were paused: whether a call of it is still running."""
+    down: list[Downtime] | None = None
+    """None from a worker that does not say."""
+    holds: bool = True
+    """An outage of what it needs holds it."""
+    source_backlog: SourceBacklog | None = None
 
 
 class JobReport(msgspec.Struct, kw_only=True):

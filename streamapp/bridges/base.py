@@ -18,7 +18,7 @@ from streamapp.delivery.decode import TURN, partition_key
 from streamapp.delivery.ports import until_confirmed
 from streamapp.dependency import Dependency
 from streamapp.errors import DependencyDown
-from streamapp.records import MAX_BODY, MAX_NAME, Envelope, Outgoing, partition_for
+from streamapp.records import MAX_BODY, MAX_NAME, Envelope, Outgoing, SourceBacklog, partition_for
 from streamapp.settings.plans import Plan
 
 log = logging.getLogger(__name__)
@@ -125,6 +125,8 @@ class Bridge(Dependency):
     """It has a `send`. For other sources, ``streamapp send`` writes to the input topic."""
     subject = ""
     """What such a message then has as its subject, unless it is given one."""
+    backlog: SourceBacklog | None = None
+    """As the last `check` that passed found it, where the source can tell."""
 
     def standing_by(self) -> contextlib.AbstractAsyncContextManager[None]:
         """Surrounds `run`, and the wait for the topics before it."""

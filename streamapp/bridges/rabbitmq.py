@@ -34,7 +34,7 @@ from streamapp.connections.rabbitmq.wire import RawDelivery
 from streamapp.dependency import Finding
 from streamapp.errors import DependencyDown, SetupError, StreamappError
 from streamapp.output import Send
-from streamapp.records import VERSION, Envelope
+from streamapp.records import VERSION, Envelope, SourceBacklog
 from streamapp.redaction import explain
 from streamapp.settings.plans import Plan
 
@@ -57,6 +57,8 @@ class RabbitMqBridge(ConsumingBridge):
         self._topology = Topology(self._broker, plan.options)
         self._checker: Link | None = None
         self._checking = asyncio.Lock()
+        self._link: Link | None = None
+        self._writing = 0
 
     async def check(self) -> None:
         async with self._checking:
@@ -65,6 +67,10 @@ class RabbitMqBridge(ConsumingBridge):
                 self._checker = await self._broker.connect()
             depth = await self._topology.check(self._checker)
         self._pending.set(depth if self._running else 0)
+        # The depth leaves out what has been delivered to a bridge and not acknowledged.
+        wire = self._link.wire if self._link and not self._link.wire.lost.done() else None
+        in_hand = wire.waiting + self._writing if wire else 0
+        self.backlog = SourceBacklog(self.name, depth + in_hand, exact=bool(wire and not wire.full))
         self._require_consumer()
 
     async def survey(self) -> list[Finding]:
@@ -134,10 +140,13 @@ class RabbitMqBridge(ConsumingBridge):
             self._working()
             wire, token = link.wire, secrets.token_hex(12)
             watcher = asyncio.create_task(self._watch(link, channel, consumer, stop))
+            self._link = link
             try:
                 while not wire.lost.done():
                     if deliveries := wire.take():
+                        self._writing = len(deliveries)
                         await producer.write(self._arrivals(deliveries, token))
+                        self._writing = 0
                         await _acknowledge(link, channel, deliveries[-1].tag)
                     elif watcher.done():
                         # Any reply shows that the broker has dealt with the acknowledgements.
@@ -149,6 +158,7 @@ class RabbitMqBridge(ConsumingBridge):
                 await watcher
             finally:
                 watcher.cancel()
+                self._link, self._writing = None, 0
 
     async def _subscribe(self, link: Link) -> tuple[AbstractChannel, str]:
         opened = await link.connection.channel(publisher_confirms=False)

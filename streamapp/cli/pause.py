@@ -1,7 +1,6 @@
 """``streamapp pause`` and ``streamapp resume``."""
 
 import contextlib
-from collections.abc import Sequence
 from datetime import UTC, datetime
 
 import click
@@ -9,18 +8,16 @@ from pydantic import TypeAdapter
 
 from streamapp.cli.options import config_option, json_option, lane_option
 from streamapp.cli.shared import actor, load_settings, print_json, run
-from streamapp.cluster.pause import Answers, pause_workers
+from streamapp.cluster.pause import MAX_REASON, Answers, name_of, pause_workers, resume_workers
 from streamapp.connections.kafka import Kafka
-from streamapp.connections.kafka.control import ControlState, ControlTopic
+from streamapp.connections.kafka.control import ControlState
 from streamapp.connections.kafka.layout import TopicLayout
 from streamapp.errors import StreamappError
-from streamapp.records import Pause, WorkerReport, as_text, pause_key
+from streamapp.records import Pause, as_text
 from streamapp.redaction import printable
 from streamapp.settings.bounds import in_words
 from streamapp.settings.plans import load_plan
 from streamapp.settings.types import Duration
-
-_MAX_REASON = 1000
 
 
 def _seconds(text: str) -> float:
@@ -58,28 +55,17 @@ def pause(pipeline: str, lane: str, reason: str, timeout: str, as_json: bool) ->
 
     answers = run(settings, work)
     if as_json:
-        workers = {state: list(map(_name, reports)) for state, reports in vars(answers).items()}
+        workers = {state: list(map(name_of, reports)) for state, reports in vars(answers).items()}
         print_json({"pipeline": pipeline, "pause": order, "workers": workers} | _lane(lane))
     if answers.lost:
-        silent = printable(_names(answers.lost))
-        click.echo(
-            f"Warning: {silent} fell silent and is taken for dead. If it is only frozen, it may "
-            "finish the batch in hand when it wakes.",
-            err=True,
-        )
-    problems = [
-        *([f"{_names(answers.finishing)} is still in the handler"] * bool(answers.finishing)),
-        *([f"{_names(answers.unanswered)} has not answered"] * bool(answers.unanswered)),
-    ]
-    if problems:
+        click.echo(f"Warning: {printable(answers.warning())}", err=True)
+    if shortfall := answers.shortfall():
         raise StreamappError(
-            f"the pause of {what} is recorded, but after {seconds:g} s {' and '.join(problems)}"
+            f"the pause of {what} is recorded, but after {seconds:g} s {shortfall}"
             ". Run this command again to wait longer, or stop that worker"
         )
     if not as_json:
-        count = len(answers.stopped)
-        state = f"Handling has stopped on {count} worker{'s' * (count != 1)}"
-        click.echo(f"Paused {what}. {state if count else 'No worker is running it'}.")
+        click.echo(f"Paused {what}. {answers.in_words()}.")
 
 
 @click.command()
@@ -96,11 +82,7 @@ def resume(pipeline: str, lane: str, reason: str, as_json: bool) -> None:
 
     async def work(kafka: Kafka) -> ControlState:
         await TopicLayout(plan, kafka).require()
-        control = ControlTopic(kafka)
-        state = await control.read()
-        if state.pause_of(pipeline, lane):
-            await control.write(pause_key(pipeline, lane), order)
-        return state
+        return await resume_workers(kafka, pipeline, order, lane)
 
     before = run(settings, work)
     ended = before.pause_of(pipeline, lane)
@@ -130,14 +112,6 @@ def _lane(lane: str) -> dict[str, str]:
 
 
 def _order(paused: bool, reason: str) -> Pause:
-    if len(reason) > _MAX_REASON:
-        raise click.BadParameter(f"the limit is {_MAX_REASON:,} characters", param_hint="--reason")
+    if len(reason) > MAX_REASON:
+        raise click.BadParameter(f"the limit is {MAX_REASON:,} characters", param_hint="--reason")
     return Pause(paused=paused, by=actor(), at=datetime.now(UTC), reason=as_text(reason.strip()))
-
-
-def _name(report: WorkerReport) -> str:
-    return f"{report.host} ({report.address})"
-
-
-def _names(reports: Sequence[WorkerReport]) -> str:
-    return "worker " + ", ".join(map(_name, reports))

@@ -1,6 +1,8 @@
 """``streamapp trace``."""
 
 import asyncio
+import sys
+import time
 from datetime import datetime
 
 import click
@@ -25,6 +27,7 @@ _STATES = {
     "redriven": ("redriven", "yellow"),
     "dead": ("an open dead letter", "red"),
     "discarded": ("discarded", "red"),
+    "unknown": ("no recorded outcome", "yellow"),
 }
 
 
@@ -38,20 +41,25 @@ _STATES = {
 def trace(
     id: str, pipeline: str | None, since: datetime | None, until: datetime | None, as_json: bool
 ) -> None:
-    """Tell what has become of one message.
+    """Tell what has become of a message, or of all messages with one order key.
 
-    ID is a message's id (the first part of its identity), a transport id, an
-    origin or a dead letter's id. A time is written as 2026-04-02T10:15Z (UTC if it names no
+    ID is any part of a message's identity, its order key, transport id or origin, or the id of
+    its dead letter, row or ticket. A time is written as 2026-04-02T10:15Z (UTC if it names no
     zone), as an age such as 2h or 7d, or as start.
     """
     check_order(since, until)
     settings = load_settings()
     plans = [load_plan(settings, pipeline)] if pipeline else load_plans(settings)
 
+    meter = _Meter()
+
     async def work(kafka: Kafka) -> tracing.Trace:
         try:
-            return await tracing.trace(kafka, plans, id, since=since, until=until)
+            return await tracing.trace(
+                kafka, plans, id, since=since, until=until, progress=meter.show
+            )
         finally:
+            meter.clear()
             needs = [need for plan in plans for need in plan.pipeline.needs]
             await asyncio.gather(*(need.close() for need in needs), return_exceptions=True)
 
@@ -61,6 +69,8 @@ def trace(
     )
     if as_json:
         print_json(found)
+    for caveat in found.caveats:
+        click.echo(printable(f"Note: {caveat}."), err=True)
     if not found.stories:
         further = "Look further back with --from 7d or --from start"
         hint = (
@@ -70,8 +80,30 @@ def trace(
     if not as_json:
         for story in found.stories:
             _print(story)
-        more = f" Only {len(found.stories)} are shown: narrow the range." * found.truncated
+        more = (
+            f" Only the latest {len(found.stories)} are shown: end the range earlier."
+            * found.truncated
+        )
         click.echo(f"Searched {searched}.{more}")
+
+
+class _Meter:
+    """Shows a long search's progress: in one line on a terminal, and otherwise now and then."""
+
+    def __init__(self) -> None:
+        self._terminal = sys.stderr.isatty()
+        self._interval = 0.2 if self._terminal else 2.0
+        self._due = time.monotonic() + 2.0
+
+    def show(self, progress: tracing.Progress) -> None:
+        if time.monotonic() >= self._due:
+            self._due = time.monotonic() + self._interval
+            self.clear()
+            click.echo(progress.in_words(), nl=not self._terminal, err=True)
+
+    def clear(self) -> None:
+        if self._terminal:
+            click.echo("\r\x1b[K", nl=False, err=True)
 
 
 def _print(story: tracing.Timeline) -> None:
@@ -80,6 +112,7 @@ def _print(story: tracing.Timeline) -> None:
     click.echo(f"{click.style(name, bold=True)}: {click.style(words, fg=colour)}")
     facts = {
         "origin": story.origin,
+        "order key": story.key,
         "transport id": story.transport_id,
         "body": story.body[:120] + "..." * (len(story.body) > 120),
     }
@@ -88,7 +121,11 @@ def _print(story: tracing.Timeline) -> None:
         f"{in_words(event.at)}  {event.kind.replace('_', ' '):11}  {event.text}"
         for event in story.events
     ]
-    if story.effect_error:
+    if story.obstacle:
+        lines.append(f"{'waits':12}  {story.obstacle}")
+    if story.effect_missing:
+        lines.append(f"{'result':12}  missing: the pipeline finds no row or ticket for it now")
+    elif story.effect_error:
         lines.append(f"{'result':12}  unknown: {story.effect_error}")
     elif story.effect:
         lines.append(f"{'result':12}  {story.effect}")

@@ -3,7 +3,6 @@
 import os
 import time
 from collections.abc import Callable, Sequence
-from datetime import datetime
 from typing import Any
 
 import click
@@ -16,21 +15,9 @@ from streamapp.records import Verb, as_text
 from streamapp.redaction import printable
 from streamapp.settings.bounds import span
 from streamapp.settings.model import Settings
-from streamapp.waiting import Effects, Listing, ask, effects_of, listing_of, new_question
+from streamapp.waiting import Effects, Listing, ask, effects_of, listing_of, new_question, wording
 from streamapp.waiting.asking import Replies
 from streamapp.waiting.exchange import HEARTBEAT, MOST_ROWS
-
-_OUTCOMES = {
-    "done": "done",
-    "failed_again": "failed again, and will be retried",
-    "dead": "now dead letters",
-    "parked": "parked, since the lane is held or paused",
-    "overtaken": "dealt with meanwhile",
-    "blocked": "not tried, since the key waits for a dead letter: redrive or discard that",
-    "behind": "not tried, since an earlier message of the key comes first",
-    "paused": "not tried, since the lane is paused",
-    "unfinished": "still with a worker, which will finish them when it can make calls",
-}
 
 
 def _as_key(context: click.Context, option: click.Parameter, text: str | None) -> bytes | None:
@@ -40,6 +27,9 @@ def _as_key(context: click.Context, option: click.Parameter, text: str | None) -
 
 
 _key_option = click.option("--key", metavar="KEY", callback=_as_key, help="Only this order key.")
+_cause_option = click.option(
+    "--cause", default="", metavar="ID", help="Only the retries of this cause."
+)
 
 
 @click.group()
@@ -52,6 +42,7 @@ def waiting() -> None:
 @click.argument("pipeline", required=False)
 @_key_option
 @lane_option
+@_cause_option
 @click.option(
     "--limit",
     type=click.IntRange(1, MOST_ROWS),
@@ -61,7 +52,9 @@ def waiting() -> None:
 )
 @json_option
 @config_option
-def list_(pipeline: str | None, key: bytes | None, lane: str, limit: int, as_json: bool) -> None:
+def list_(
+    pipeline: str | None, key: bytes | None, lane: str, cause: str, limit: int, as_json: bool
+) -> None:
     """Show retries, blocked keys and lanes that wait, the deepest first.
 
     With --key, show that key's messages in their order.
@@ -70,15 +63,15 @@ def list_(pipeline: str | None, key: bytes | None, lane: str, limit: int, as_jso
         raise click.UsageError("give --key or --lane, not both")
     settings = load_settings()
     questions = [
-        new_question("list", name, by=actor(), key=key, lane=lane, limit=limit)
+        new_question("list", name, by=actor(), key=key, lane=lane, cause=cause, limit=limit)
         for name in _pipelines(settings, pipeline)
     ]
     listings = list(map(listing_of, run(settings, lambda kafka: ask(kafka, questions))))
     if as_json:
         print_json(listings)
     else:
-        _print_listings(listings, totals=not (key or lane))
-    _require_answers(listings, "is not listed")
+        _print_listings(listings, totals=not (key or lane or cause))
+    _require_answers(listings)
 
 
 def _action_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -88,6 +81,7 @@ def _action_options(command: Callable[..., None]) -> Callable[..., None]:
         click.option("--by", default=actor, help="Who is acting. Default: your login and host."),
         click.option("--reason", "-m", default="", help="Why. It is recorded with who acted."),
         click.option("--all", "everything", is_flag=True, help="All that waits in the pipeline."),
+        _cause_option,
         lane_option,
         _key_option,
         click.argument("id", required=False),
@@ -117,18 +111,21 @@ def _act(
     id: str | None,
     key: bytes | None,
     lane: str,
+    cause: str,
     everything: bool,
     reason: str,
     by: str,
     as_json: bool,
 ) -> None:
-    if sum(map(bool, (id, key, lane, everything))) != 1:
-        raise click.UsageError("give exactly one of an id, --key, --lane and --all")
+    if sum(map(bool, (id, key, lane, cause, everything))) != 1:
+        raise click.UsageError("give exactly one of an id, --key, --lane, --cause and --all")
     if verb == "give_up" and not reason.strip():
         raise click.UsageError("say why with --reason: each dead letter will carry it")
     settings, told = load_settings(), time.monotonic()
     (name,) = _pipelines(settings, pipeline)
-    question = new_question(verb, name, by=by, reason=reason, key=key, lane=lane, id=as_text(id))
+    question = new_question(
+        verb, name, by=by, reason=reason, key=key, lane=lane, id=as_text(id), cause=as_text(cause)
+    )
 
     def progress(heard: Sequence[Replies]) -> None:
         nonlocal told
@@ -141,11 +138,9 @@ def _act(
     if as_json:
         print_json(effects)
     else:
-        for outcome, count in effects.outcomes.items():
-            click.echo(printable(f"{count:,} {_OUTCOMES.get(outcome, outcome)}"))
-        for probed in effects.probed_lanes:
-            click.echo(printable(f"Probing lane {probed} now"))
-    _require_answers([effects], "may be left as it was")
+        for line in wording.outcomes(effects):
+            click.echo(printable(line))
+    _require_answers([effects])
     if "unfinished" in effects.outcomes:
         raise click.exceptions.Exit(1)
     if not (effects.outcomes or effects.probed_lanes):
@@ -161,23 +156,9 @@ def _pipelines(settings: Settings, name: str | None) -> list[str]:
     return list(settings.pipelines) if name is None else [name]
 
 
-def _require_answers(results: Sequence[Listing | Effects], consequence: str) -> None:
-    faults = []
-    for result in results:
-        for problem in dict.fromkeys(result.problems.values()):
-            numbers = [number for number, own in result.problems.items() if own == problem]
-            faults.append(f"{_partitions(numbers)} of {result.pipeline} stopped: {problem}")
-        if result.unanswered:
-            faults.append(
-                f"{_partitions(result.unanswered)} of {result.pipeline} did not answer, so what "
-                f"waits there {consequence}: start an up-to-date worker, or wait until it is ready"
-            )
-    if faults:
+def _require_answers(results: Sequence[Listing | Effects]) -> None:
+    if faults := wording.faults(results):
         raise StreamappError("; ".join(faults))
-
-
-def _partitions(numbers: Sequence[int]) -> str:
-    return f"partition{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers))}"
 
 
 def _print_listings(listings: Sequence[Listing], *, totals: bool) -> None:
@@ -189,7 +170,7 @@ def _print_listings(listings: Sequence[Listing], *, totals: bool) -> None:
             row.lane,
             row.depth,
             span(clock.now() - row.since.timestamp()),
-            _next_try(row.next_try),
+            wording.next_try(row.next_try),
             row.id,
             row.cause,
         )
@@ -199,6 +180,14 @@ def _print_listings(listings: Sequence[Listing], *, totals: bool) -> None:
     if rows:
         columns = "Pipeline", "Waits for", "Key", "Lane", "Depth", "Age", "Next try", "Id", "Cause"
         print_table(columns, rows)
+        click.echo()
+    causes = [
+        (listing.pipeline, cause.count, cause.id, cause.text)
+        for listing in listings
+        for cause in listing.causes
+    ]
+    if causes and totals:
+        print_table(("Pipeline", "Retries", "Cause id", "Cause"), causes)
         click.echo()
     for listing in listings:
         if listing.retries is not None:
@@ -216,9 +205,3 @@ def _in_words(listing: Listing, totals: bool) -> str:
         f"blocked keys {listing.blocked_keys:,}, parked messages {listing.parked:,}, "
         f"other retries {least}{listing.retries:,}{where}.{more}"
     )
-
-
-def _next_try(at: datetime | None) -> str:
-    if at is None:
-        return ""
-    return f"in {span(left)}" if (left := at.timestamp() - clock.now()) >= 1 else "now"

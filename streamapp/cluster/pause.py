@@ -10,6 +10,8 @@ from streamapp.connections.kafka import Kafka
 from streamapp.connections.kafka.control import ControlState, ControlTopic
 from streamapp.records import Pause, WorkerReport, pause_key
 
+MAX_REASON = 1000
+
 
 @dataclass
 class Answers:
@@ -21,6 +23,39 @@ class Answers:
     unanswered: list[WorkerReport] = field(default_factory=list)
     lost: list[WorkerReport] = field(default_factory=list)
     """Silent for so long that they are taken for dead."""
+
+    def shortfall(self) -> str:
+        """Why handling may not have stopped yet. Empty if it has."""
+        states = (self.finishing, "is still in the handler"), (self.unanswered, "has not answered")
+        return " and ".join(f"{_names(reports)} {state}" for reports, state in states if reports)
+
+    def warning(self) -> str:
+        return (
+            f"{_names(self.lost)} fell silent and is taken for dead. If it is only frozen, it may "
+            "finish the batch in hand when it wakes."
+        ) * bool(self.lost)
+
+    def in_words(self) -> str:
+        count = len(self.stopped)
+        stopped = f"Handling has stopped on {count} worker{'s' * (count != 1)}"
+        return stopped if count else "No worker is running it"
+
+
+def name_of(report: WorkerReport) -> str:
+    return f"{report.host} ({report.address})"
+
+
+def _names(reports: list[WorkerReport]) -> str:
+    return "worker " + ", ".join(map(name_of, reports))
+
+
+async def resume_workers(kafka: Kafka, pipeline: str, order: Pause, lane: str = "") -> ControlState:
+    """Returns the state from before."""
+    control = ControlTopic(kafka)
+    state = await control.read()
+    if state.pause_of(pipeline, lane):
+        await control.write(pause_key(pipeline, lane), order)
+    return state
 
 
 async def pause_workers(

@@ -2,9 +2,13 @@
 
 import time
 from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
 
+from streamapp import clock
 from streamapp.connections.kafka.control import ControlState
 from streamapp.records import VERSION, WorkerReport
+from streamapp.settings.bounds import moment
 
 KEY_PREFIX = "worker/"
 INTERVAL = 3.0
@@ -19,6 +23,22 @@ class _Sighting:
     seen: float
     head_start: float
     """How old the report already was when seen."""
+    written: float
+    """By Kafka's clock."""
+
+    @property
+    def is_fresh(self) -> bool:
+        return time.monotonic() - self.seen + self.head_start < STALE
+
+
+@dataclass(frozen=True)
+class Member:
+    """A worker that has not said goodbye."""
+
+    report: WorkerReport
+    heard: datetime
+    state: Literal["live", "lost", "unheard"]
+    """Unheard: we have not been listening, or Kafka is down, so it may well be alive."""
 
 
 class LiveWorkers:
@@ -42,20 +62,20 @@ class LiveWorkers:
                 self._sightings[key] = before[key]
             else:
                 age = 0.0 if self._has_looked else abs(time.time() - report.at.timestamp())
-                self._sightings[key] = _Sighting(report, time.monotonic(), age)
+                written = state.written.get(key) or clock.now()
+                self._sightings[key] = _Sighting(report, time.monotonic(), age, written)
         self._has_looked = True
 
     def live(self) -> list[WorkerReport]:
-        now = time.monotonic()
-        fresh = [
-            sighting
-            for sighting in self._sightings.values()
-            if now - sighting.seen + sighting.head_start < STALE
+        return [member.report for member in self.members() if member.state == "live"]
+
+    def members(self) -> list[Member]:
+        """For a caller that has been able to hear them."""
+        members = [
+            Member(each.report, moment(each.written), "live" if each.is_fresh else "lost")
+            for each in self._sightings.values()
         ]
-        return sorted(
-            (sighting.report for sighting in fresh),
-            key=lambda report: (report.host, report.address),
-        )
+        return sorted(members, key=lambda member: (member.report.host, member.report.address))
 
     def unchanged_for(self, seconds: float) -> list[str]:
         """The keys of reports that we have watched stand still that long."""

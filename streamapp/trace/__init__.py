@@ -19,10 +19,10 @@ from streamapp.trace.search import Search
 from streamapp.trace.standing import read_standing
 from streamapp.trace.timeline import build_timeline, call_step
 
-__all__ = ["DEFAULT_AGE", "Event", "Progress", "Timeline", "Trace", "trace"]
+__all__ = ["DEFAULT_AGE", "MAX_ID", "Event", "Progress", "Timeline", "Trace", "trace"]
 
 DEFAULT_AGE = timedelta(hours=24)
-_MAX_ID = 1000
+MAX_ID = 1000
 
 
 async def trace(
@@ -40,8 +40,8 @@ async def trace(
     """
     id, until = as_text(id).strip(), until or datetime.now(UTC)
     since = since or until - DEFAULT_AGE
-    if not 0 < len(id) <= _MAX_ID:
-        raise StreamappError(f"give an id of 1 to {_MAX_ID:,} characters")
+    if not 0 < len(id) <= MAX_ID:
+        raise StreamappError(f"give an id of 1 to {MAX_ID:,} characters")
     if since > until:
         raise StreamappError("the range ends before it begins")
     layouts = {plan.name: TopicLayout(plan, kafka) for plan in plans}

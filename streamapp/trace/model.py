@@ -74,3 +74,6 @@ class Progress(msgspec.Struct):
     step: str
     done: int
     total: int
+
+    def in_words(self) -> str:
+        return f"{self.step} in {self.pipeline}: {self.done:,} of {self.total:,} records"

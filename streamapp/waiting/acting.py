@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 from collections.abc import Iterator, Sequence
 
 from streamapp import clock
@@ -35,7 +36,7 @@ class Acting:
         self._delivery = intake.partition.delivery
         self._question = question
         self._answer = answer
-        self._began = clock.now()
+        self._began = min(clock.now(), question.before or math.inf)
         self._unfinished: list[Item] = []
         self._verdict = None
         if question.verb == "give_up":
@@ -61,6 +62,8 @@ class Acting:
     def _chosen(self, store: ParkedStore) -> Iterator[list[Parked]]:
         """The entry with that id, or pages of the first entries of keys."""
         question, after = self._question, b""
+        if question.cause:
+            return  # only retries without an entry have one
         if question.id:
             yield [entry] if (entry := store.get(question.id)) else []
         elif question.key is not None:

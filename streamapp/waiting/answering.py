@@ -155,7 +155,12 @@ class _Begun:
 def _record(question: Question, partition: int, answer: Answer) -> None:
     if answer.outcomes or answer.probed_lanes:
         verb = "give up" if question.verb == "give_up" else "run"
-        chosen = {"message": question.id, "key": as_text(question.key), "lane": question.lane}
+        chosen = {
+            "message": question.id,
+            "key": as_text(question.key),
+            "lane": question.lane,
+            "cause": question.cause,
+        }
         what = next((f"{kind} {name}" for kind, name in chosen.items() if name), "all that waits")
         counts = {**answer.outcomes, "lanes probed": len(answer.probed_lanes)}
         log.warning(

@@ -51,11 +51,13 @@ def new_question(
     key: bytes | None = None,
     lane: str = "",
     id: str = "",
+    cause: str = "",
+    before: float = 0.0,
     limit: int = MOST_ROWS,
 ) -> Question:
-    """With no key, lane or id, it is about all that waits."""
+    """With no key, lane, id or cause, it is about all that waits."""
     by, reason = as_text(by).strip(), as_text(reason).strip()
-    if not by or max(len(by), len(reason), len(id)) > MAX_NAME:
+    if not by or max(len(by), len(reason), len(id), len(cause)) > MAX_NAME:
         raise StreamappError(
             f"say who is acting, and keep that and the reason to {MAX_NAME} characters"
         )
@@ -63,7 +65,16 @@ def new_question(
         raise StreamappError("give a reason for giving up: each dead letter will carry it")
     key = key and short_key(key)
     return Question(
-        pipeline=pipeline, verb=verb, by=by, reason=reason, key=key, lane=lane, id=id, limit=limit
+        pipeline=pipeline,
+        verb=verb,
+        by=by,
+        reason=reason,
+        key=key,
+        lane=lane,
+        id=id,
+        limit=limit,
+        cause=cause,
+        before=before,
     )
 
 

@@ -9,10 +9,11 @@ from streamapp.delivery.batch import PartitionDelivery
 from streamapp.delivery.item import Item
 from streamapp.delivery.lanes import Lanes
 from streamapp.delivery.parked_store import Head, ParkedStore
-from streamapp.records import Answer, Parked, Question, Waiter, WaitsFor, as_text
+from streamapp.records import Answer, Cause, Parked, Question, Waiter, WaitsFor, as_text
 from streamapp.settings.bounds import moment
 from streamapp.waiting.exchange import MAX_CAUSE, MOST_ROWS
-from streamapp.waiting.retries import PAGE, RetryScan
+from streamapp.waiting.retries import PAGE, RetryScan, cause_of, waiting_since
+from streamapp.waiting.summary import merged
 
 SCAN_SECONDS = 0.5
 
@@ -34,7 +35,8 @@ async def list_waiting(
         store = partition.parking.store
         answer.blocked_keys = store.blocked_keys()
         answer.parked = store.messages - answer.blocked_keys
-        rows = _parked(store, partition.delivery.lanes, question, limit + 1)
+        if not question.cause:
+            rows = _parked(store, partition.delivery.lanes, question, limit + 1)
     seen: set[str] = set()
     async with contextlib.aclosing(scan.pages(question)) as pages:
         late = False
@@ -45,9 +47,10 @@ async def list_waiting(
             new = {item.id: item for item, _ in page if item.id not in seen}
             rows += map(_retry, islice(new.values(), max(limit + 1 - len(seen), 0)))
             seen.update(new)
+            answer.causes = merged([*answer.causes, *map(_cause, new.values())])[:MOST_ROWS]
             late = scan.count >= PAGE and time.monotonic() > until
     if question.key is None:
-        rows.sort(key=lambda row: (-row.depth, row.since))
+        rows.sort(key=lambda row: (not row.blocks, -row.depth, row.since))
     answer.retries, answer.waiting = len(seen), rows[:limit]
     answer.truncated = len(rows) > limit
 
@@ -93,10 +96,15 @@ def _retry(item: Item) -> Waiter:
     envelope = item.envelope
     return Waiter(
         "retry",
-        moment(envelope.history[0].at.timestamp() if envelope.history else envelope.received),
+        moment(waiting_since(item)),
         key=as_text(item.short_key),
         lane=item.message.lane,
         id=item.id,
         cause=envelope.history[-1].error[:MAX_CAUSE] if envelope.history else "",
         next_try=moment(envelope.due),
+        blocks=False,
     )
+
+
+def _cause(item: Item) -> Cause:
+    return Cause(*cause_of(item), 1, moment(waiting_since(item)), moment(item.envelope.due))

@@ -3,14 +3,17 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncGenerator, Mapping, Sequence
+from hashlib import blake2b
 from typing import Any, NamedTuple, cast
 
 from streamapp.connections.kafka import Consumer, TopicPartition
 from streamapp.connections.kafka.ranges import read, watermarks
+from streamapp.deadletters.causes import normalise
 from streamapp.delivery.batch import PartitionDelivery
 from streamapp.delivery.dedup import deduplicate
 from streamapp.delivery.item import Item
-from streamapp.records import Question, Record
+from streamapp.records import Question, Record, encode
+from streamapp.waiting.exchange import MAX_CAUSE
 
 PAGE = 100
 PAGE_BYTES = 2**20
@@ -73,5 +76,22 @@ class RetryScan:
         ], count
 
 
+def waiting_since(item: Item) -> float:
+    envelope = item.envelope
+    return envelope.history[0].at.timestamp() if envelope.history else envelope.received
+
+
+def cause_of(item: Item) -> tuple[str, str]:
+    """An id and a text, as dead letters are grouped."""
+    history, identity = item.envelope.history, item.message.identity
+    text = normalise(history[-1].error[:MAX_CAUSE] if history else "", *identity[:1])
+    return "c" + blake2b(encode(text), digest_size=4).hexdigest(), text
+
+
 def _is_meant(item: Item, question: Question) -> bool:
-    return question.lane in ("", item.message.lane) and (not question.id or question.id == item.id)
+    return (
+        question.lane in ("", item.message.lane)
+        and (not question.id or question.id == item.id)
+        and (not question.cause or question.cause == cause_of(item)[0])
+        and (not question.before or waiting_since(item) <= question.before)
+    )

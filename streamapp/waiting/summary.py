@@ -1,11 +1,12 @@
 """Adds up the partitions' answers. Any text here may come from a message: escape it."""
 
 from collections import Counter
+from collections.abc import Iterable
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from streamapp.records import Waiter
+from streamapp.records import Cause, Waiter
 from streamapp.waiting.asking import Replies
 
 
@@ -15,6 +16,8 @@ class Listing(Struct, kw_only=True):
     pipeline: str
     waiting: list[Waiter]
     """The deepest first."""
+    causes: list[Cause]
+    """Of the retries that block nothing, the largest first."""
     truncated: bool
     """More waits than is listed."""
     retries: int | None
@@ -43,10 +46,11 @@ def listing_of(replies: Replies) -> Listing:
     rows = [row for answer in answers for row in answer.waiting]
     rows = [row for row in rows if row.id] + _lanes(replies, [row for row in rows if not row.id])
     if question.key is None:  # one key's messages are in their order already
-        rows.sort(key=lambda row: (-row.depth, row.since))
+        rows.sort(key=lambda row: (not row.blocks, -row.depth, row.since))
     return Listing(
         pipeline=question.pipeline,
         waiting=rows[: question.limit],
+        causes=merged(cause for answer in answers for cause in answer.causes)[: question.limit],
         truncated=len(rows) > question.limit or any(answer.truncated for answer in answers),
         retries=sum(answer.retries for answer in answers) if answers else None,
         retries_complete=all(answer.retries_complete for answer in answers),
@@ -69,6 +73,19 @@ def effects_of(replies: Replies) -> Effects:
     )
 
 
+def merged(shares: Iterable[Cause]) -> list[Cause]:
+    """One for each id, the largest first."""
+    causes: dict[str, Cause] = {}
+    for share in shares:
+        if cause := causes.get(share.id):
+            cause.count += share.count
+            cause.since = min(cause.since, share.since)
+            cause.next_try = min(cause.next_try, share.next_try)
+        else:
+            causes[share.id] = replace(share)
+    return sorted(causes.values(), key=lambda cause: (-cause.count, cause.since))
+
+
 def _problems(replies: Replies) -> dict[int, str]:
     return {
         number: answer.problem
@@ -85,8 +102,10 @@ def _lanes(replies: Replies, shares: list[Waiter]) -> list[Waiter]:
             lane.depth, lane.since = lane.depth + share.depth, min(lane.since, share.since)
         else:
             lanes[share.lane] = replace(share)
+    question = replies.question
+    about_lanes = question.key is None and not question.cause
     for name, pause in replies.paused_lanes.items():
-        if name in lanes or (replies.question.key is None and replies.question.lane in ("", name)):
+        if name in lanes or (about_lanes and question.lane in ("", name)):
             lane = lanes.setdefault(name, Waiter("paused_lane", pause.at, depth=0, lane=name))
             lane.waits_for, lane.cause, lane.next_try = "paused_lane", pause.in_words(), None
     return list(lanes.values())

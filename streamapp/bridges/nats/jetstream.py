@@ -17,6 +17,7 @@ from streamapp.connections.nats.link import Link, NoResponder, down
 from streamapp.connections.nats.streams import Stream
 from streamapp.dependency import Finding
 from streamapp.errors import DependencyDown, SetupError
+from streamapp.records import SourceBacklog
 from streamapp.settings.model import NatsSettings
 from streamapp.settings.plans import Plan
 
@@ -37,7 +38,9 @@ class JetStreamBridge(NatsBridge):
             self._copies = Copies(plan.name, self._connection, stream)
 
     async def check(self) -> None:
-        if await self._source.look() is None:
+        info = await self._source.look()
+        self.backlog = info and SourceBacklog(self.name, info.num_pending + info.num_ack_pending)
+        if info is None:
             await (await self._connection.link()).ping()
         if failure := self._failure:
             raise down(failure.reason if isinstance(failure, DependencyDown) else str(failure))

@@ -58,8 +58,12 @@ class Wire(asyncio.StreamReaderProtocol):
         self._frames: list[bytes] = []
         self._remaining = 0
 
+    @property
+    def waiting(self) -> int:
+        return len(self._waiting)
+
     def take(self) -> list[RawDelivery]:
-        deliveries, was_full = self._waiting, self._full
+        deliveries, was_full = self._waiting, self.full
         self._waiting, self._waiting_bytes = [], 0
         self.changed.clear()
         if was_full and self._socket and not self._socket.is_closing():
@@ -125,11 +129,11 @@ class Wire(asyncio.StreamReaderProtocol):
         self._unread = data[at:]
         if self._waiting:
             self.changed.set()
-            if self._full and self._socket:
+            if self.full and self._socket:
                 self._socket.pause_reading()
 
     @property
-    def _full(self) -> bool:
+    def full(self) -> bool:
         return self._waiting_bytes >= MAX_WAITING
 
     def _add_content(self, kind: int, payload: bytes) -> None:
@@ -155,7 +159,7 @@ class Wire(asyncio.StreamReaderProtocol):
         """Counts ticks and not time, so that a stall of our own is not blamed on the broker."""
         if not self._socket or self._socket.is_closing():
             return
-        if self._heartbeat and not self._full:
+        if self._heartbeat and not self.full:
             self._silent_seconds += 1
         if self._silent_seconds > self._heartbeat + _HEARTBEAT_GRACE:
             self.abort(f"no heartbeat for {self._silent_seconds - 1} s")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from aiohttp import web
 
-from streamapp.deadletters import DeadLetters
+from streamapp.deadletters import BadRequest, DeadLetters
 from streamapp.errors import DependencyDown
 from streamapp.runtime.application import Application
 from streamapp.runtime.reports import Reporter
@@ -25,7 +25,7 @@ class Console:
         self.reporter = reporter
         self.jobs = Jobs(app.kafka, reporter)
         self.tracing = asyncio.Semaphore(2)
-        """Traces read whole topics, on the loop that also handles messages."""
+        """Each trace is a process."""
         self._dead_letters: DeadLetters | None = None
 
     @property
@@ -34,6 +34,12 @@ class Console:
         if self._dead_letters is None:
             self._dead_letters = DeadLetters(self.app.settings, self.app.kafka, self.plans)
         return self._dead_letters
+
+    def plan(self, name: str) -> Plan:
+        for plan in self.plans:
+            if plan.name == name:
+                return plan
+        raise BadRequest(f"no pipeline {name[:50]!r} is configured")
 
     def require_kafka(self) -> None:
         """Spare the visitor a wait for what the worker's own checks know already."""

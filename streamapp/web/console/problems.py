@@ -31,12 +31,12 @@ LOCKED = Problem(
 _OUTAGES = {
     "postgres": (
         "The dead-letter index is unavailable",
-        "Nothing is lost: dead letters still reach their Kafka topic, and the index catches up "
-        "once PostgreSQL is back. The overview and trace work meanwhile.",
+        "Nothing is lost: dead letters are kept in Kafka, and the index catches up once "
+        "PostgreSQL is back. The overview shows what else is down.",
     ),
     "kafka": (
         "Kafka is unavailable",
-        "Actions and traces need Kafka. Dead letters can still be listed, read and exported.",
+        "Actions, traces and what waits need Kafka. The overview shows what else is down.",
     ),
 }
 

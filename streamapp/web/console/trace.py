@@ -1,43 +1,43 @@
-"""One message's story."""
+"""The story of a message, or of all messages with one key."""
 
-import asyncio
+import contextlib
 
 from aiohttp import web
 
-from streamapp.deadletters import BadRequest
-from streamapp.errors import DependencyDown, SetupError, StreamappError
 from streamapp.records import as_text
-from streamapp.trace import Trace, trace
+from streamapp.trace import MAX_ID, Progress
+from streamapp.trace.process import Request, trace_apart
 from streamapp.web.console.context import CONSOLE, Console
 from streamapp.web.console.forms import filter_of, terms_of
-from streamapp.web.console.problems import Problem
 from streamapp.web.console.rendering import render
+from streamapp.web.console.streaming import Meter, stream
 
 routes = web.RouteTableDef()
 
-_TIMEOUT = 45.0
-
 
 @routes.get("/trace")
-async def show(request: web.Request) -> web.Response:
-    terms, id = terms_of(request), as_text(request.query.get("message")).strip()
-    found = await _trace(request.app[CONSOLE], id, terms) if id else None
-    return render(request, "trace", terms=terms, id=id, trace=found)
-
-
-async def _trace(console: Console, id: str, terms: dict[str, str]) -> Trace:
-    filter = filter_of(terms)
-    plans = [plan for plan in console.plans if filter.pipeline in (None, plan.name)]
-    if not plans:
-        raise BadRequest(f"no pipeline {filter.pipeline!r} is configured")
+async def show(request: web.Request) -> web.StreamResponse:
+    console, terms = request.app[CONSOLE], terms_of(request)
+    id = as_text(request.query.get("message")).strip()
+    filter = None if terms.errors else filter_of(terms)
+    terms["message"] = id
+    if len(id) > MAX_ID:
+        terms.errors["message"] = f"an id has at most {MAX_ID:,} characters"
+    if terms.errors or not (id and filter):
+        return render(request, "trace", status=400 if terms.errors else 200, terms=terms)
     console.require_kafka()
-    try:
-        async with asyncio.timeout(_TIMEOUT), console.tracing:
-            return await trace(console.app.kafka, plans, id, since=filter.since, until=filter.until)
-    except TimeoutError:
-        advice = "Choose one pipeline or a shorter range, or run `streamapp trace`."
-        raise Problem(503, f"The search took more than {_TIMEOUT:.0f} seconds", advice) from None
-    except (DependencyDown, SetupError):
-        raise
-    except StreamappError as error:
-        raise BadRequest(str(error)) from None
+    names = [plan.name for plan in console.plans if filter.pipeline in (None, plan.name)]
+    asked = Request(console.app.settings, names, id, filter.since, filter.until)
+    meter = Meter("Waiting for other searches to end" if console.tracing.locked() else "Starting")
+    return await stream(request, "trace", _trace(console, asked, meter), meter, terms=terms)
+
+
+async def _trace(console: Console, asked: Request, meter: Meter) -> dict[str, object]:
+    trace = None
+    async with console.tracing, contextlib.aclosing(trace_apart(asked)) as news:
+        async for told in news:
+            if isinstance(told, Progress):
+                meter.text, meter.share = told.in_words(), told.done / max(told.total, 1)
+            else:
+                trace = told
+    return {"trace": trace}
