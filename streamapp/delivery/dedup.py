@@ -91,7 +91,7 @@ class Deduplicator:
             item.claimed = b""
             if item.marker:
                 self._unwritten[item.done_key] = item.marker
-            elif marker := _progress_marker(item):
+            elif marker := _other_marker(item):
                 self._unwritten[marker[0]] = marker[1]
 
     def written(self, markers: dict[bytes, bytes]) -> None:

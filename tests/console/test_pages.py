@@ -70,7 +70,7 @@ async def test_text_stays_text_and_bad_input_gets_an_explanation(site):
             ("dead-letters/%00", 404, "No such dead letter"),
             (f"dead-letters/{first}/edit", 409, "Only an open dead letter"),
             ("trace?message=1&since=1h&until=2h", 400, "ends before it begins"),
-            ("trace?message=absent", 200, "No message has that id"),
+            ("trace?message=absent", 200, "No message was found"),
             ("elsewhere", 404, "No such page"),
         ]:
             page = await client.get(path)
@@ -177,14 +177,15 @@ async def test_it_says_what_is_down_and_shows_the_rest(site):
         async with visitor(worker) as client:
             postgres.refuse()
             await site.produce(site.topics("jobs").input, [b'{"id": 2}'])
-            await until_shown(client, "", "On hold for")
-            for text in ("postgres is down for 1 of 1 worker", "Lag 1", "index is unavailable"):
+            for text in ("jobs On hold", "PostgreSQL has been down since", "Lag 1"):
                 await until_shown(client, "", text)
             for path in ("groups", "dead-letters", "dead-letters/a", "export", "redrive"):
                 page = await client.get(path)
                 assert (page.status_code, "Nothing is lost" in page.text) == (503, True)
             await until_shown(client, (await client.post("redrive")).url, "safe to run again")
-            assert "attempt 1: refused" in words(await client.get("trace?message=1"))
+            assert "attempt 1: PermanentError: refused" in words(
+                await client.get("trace?message=1")
+            )
 
             postgres.heal()
             await until_shown(client, "groups", "1 dead letter with 1 cause")
@@ -206,9 +207,10 @@ async def test_it_helps_with_kafka_down_and_no_postgres_configured(site):
         worker = site.launch()
         await eventually(lambda: worker.status("/livez"))
         async with visitor(worker) as client:
+            await until_shown(client, "", "Kafka has been down since")
             overview = await client.get("")
             assert overview.status_code == 200
-            for text in ("Kafka is unavailable", "set postgres.url", "kafka down", "1 worker"):
+            for text in ("or earlier", "set postgres.url", "kafka down", "1 worker known"):
                 assert text in words(overview)
             for path, text in [("groups", "set postgres.url"), ("trace?message=1", "need Kafka")]:
                 page = await client.get(path)

@@ -20,7 +20,8 @@ async def live_reports(kafka):
 
 
 def test_a_worker_is_alive_while_its_report_changes_whatever_its_clock(monkeypatch):
-    facts = ControlState({"worker/junk": b"{", "worker/right": report("right")})
+    facts = ControlState()
+    facts |= {"worker/junk": b"{", "worker/right": report("right")}
     facts["worker/slow"] = report("slow", clock=-3600)
     facts["worker/dead-and-fast"] = report("dead-and-fast", clock=3600)
     roll = LiveWorkers()

@@ -32,7 +32,7 @@ async def test_a_loose_pipelines_retries_are_listed_hurried_and_given_up(shop, s
         site.cli("waiting", "give-up", "orders", "--all", expect=2),
     )
     assert r"b\x1b[31m\nforged" in table.stdout
-    assert table.stdout.count("paid has failed") == 3
+    assert table.stdout.count("paid has failed") == 4  # each retry, and their cause
     assert (listing["retries"], len(listing["waiting"]), listing["truncated"]) == (3, 2, True)
 
     # Each gets one attempt, although the question stays on the topic while others are answered.

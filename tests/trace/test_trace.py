@@ -111,8 +111,8 @@ async def test_a_story_has_the_errors_the_twin_and_the_row(ask, history):
     site, ids = history
     original, duplicate = (await ask(ids["origin"])).stories
     assert [event.text for event in original.events[1:]] == [
-        "attempt 1: job flaky failed",
-        "attempt 2: job flaky failed",
+        "attempt 1: TransientError: job flaky failed",
+        "attempt 2: TransientError: job flaky failed",
         "effect flaky",
     ]
     assert duplicate.events[-1].text == f"of {ids['origin']}"
@@ -141,7 +141,11 @@ async def test_another_producers_record_is_found_by_its_position(ask, history):
 
 async def test_a_failing_trace_step_spoils_nothing_else(ask):
     [story] = (await ask("blind")).stories
-    assert (story.state, story.effect, story.effect_error) == ("done", None, "cannot look")
+    assert (story.state, story.effect, story.effect_error) == (
+        "done",
+        None,
+        "ValueError: cannot look",
+    )
 
 
 async def test_the_answer_is_bounded(ask):
@@ -160,5 +164,5 @@ async def test_the_command_prints_text_as_text_and_says_where_it_looked(history)
     assert r'"torn", \x1b[2J' in torn.stdout
     assert "Searched jobs, plain from " in torn.stdout
     [story] = json.loads(redriven.stdout)["stories"]
-    assert story["events"][1]["text"] == "attempt 1: not \x1b[31myet"
+    assert story["events"][1]["text"] == "attempt 1: PermanentError: not \x1b[31myet"
     assert "--from 7d" in missing.stderr

@@ -39,8 +39,10 @@ class JetStreamBridge(NatsBridge):
 
     async def check(self) -> None:
         info = await self._source.look()
-        self.backlog = info and SourceBacklog(self.name, info.num_pending + info.num_ack_pending)
-        if info is None:
+        if info:
+            self.backlog = SourceBacklog(self.name, info.num_pending + info.num_ack_pending)
+        else:
+            self.backlog = None
             await (await self._connection.link()).ping()
         if failure := self._failure:
             raise down(failure.reason if isinstance(failure, DependencyDown) else str(failure))

@@ -30,10 +30,13 @@ class Meter:
     def __init__(self, text: str) -> None:
         self.text = text
         self.share: float | None = None
+        self._shown = ""
 
-    def as_html(self) -> bytes:
+    def news(self) -> bytes:
+        """HTML, or white space if nothing has changed: only a write finds that the visitor left."""
         value = Markup("" if self.share is None else f' value="{self.share:.3f}"')
-        return _INTERIM.format(printable(self.text), value).encode()
+        before, self._shown = self._shown, _INTERIM.format(printable(self.text), value)
+        return b"\n" if self._shown == before else self._shown.encode()
 
 
 async def stream(
@@ -49,7 +52,7 @@ async def stream(
     """
 
     def parts(**more: object) -> list[bytes]:
-        page = render(request, name, **{"rest": Markup(_BREAK), **values, **more})
+        page = render(request, name, status=200, **{"rest": Markup(_BREAK), **values, **more})
         return (page.text or "").encode().split(_BREAK.encode())
 
     task = asyncio.ensure_future(work)
@@ -58,9 +61,9 @@ async def stream(
     try:
         with contextlib.suppress(ConnectionError):
             await response.prepare(request)
-            await response.write(parts()[0] + meter.as_html())
+            await response.write(parts()[0] + meter.news())
             while not (await asyncio.wait([task], timeout=_PATIENCE))[0]:
-                await response.write(meter.as_html())
+                await response.write(meter.news())
             try:
                 found = task.result()
             except Exception as error:
