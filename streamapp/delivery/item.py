@@ -42,6 +42,8 @@ class Item(msgspec.Struct, eq=False):
     """The key that the first release gave that marker, where it differs."""
     home: bytes = b""
     """The record key that its repeats have, where it differs because the identity is an object."""
+    reason: str = ""
+    """Why it is filtered, if the pipeline says."""
 
     # From deduplication
     done: Done | None = None
@@ -114,7 +116,9 @@ class Item(msgspec.Struct, eq=False):
     def history(self) -> list[Failure]:
         """Its failures, this one included: the first and the latest, so that the size is capped."""
         now = datetime.fromtimestamp(clock.now(), UTC)
-        history = [*self.envelope.history, Failure(self.envelope.attempt, now, self.error_text)]
+        kind = type(self.error).__name__[:100]
+        failure = Failure(self.envelope.attempt, now, self.error_text, kind)
+        history = [*self.envelope.history, failure]
         del history[1 : max(len(history) - records.MAX_HISTORY + 1, 1)]
         return history
 
