@@ -2,7 +2,7 @@ FROM python:3.11.14-slim-bookworm AS build
 WORKDIR /source
 COPY . .
 RUN python -m venv /opt/streamapp \
-    && /opt/streamapp/bin/pip install --no-cache-dir --constraint constraints.txt '.[otel]'
+    && /opt/streamapp/bin/pip install --no-cache-dir --constraint constraints.txt '.[mysql,otel]'
 
 FROM python:3.11.14-slim-bookworm
 RUN groupadd --gid 10001 streamapp \

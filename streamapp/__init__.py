@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from streamapp.dependency import Dependency, Finding
-from streamapp.errors import DependencyDown, PermanentError, SetupError, TransientError
+from streamapp.errors import DependencyDown, PermanentError, SetupError, TransientError, Unavailable
 from streamapp.message import DUPLICATE, Message, Outcome
 from streamapp.pipeline import Pipeline
 from streamapp.text import as_utf8
@@ -37,6 +37,7 @@ __all__ = [
     "Section",
     "SetupError",
     "TransientError",
+    "Unavailable",
     "as_utf8",
 ]
 

@@ -8,7 +8,7 @@ _URL_PASSWORD = re.compile(r"://(?:[^:/\s]*:)?([^/\s]+)@")
 _QUERY_PASSWORD = re.compile(r"[?&]\w*password=([^&]+)")
 _QUERY_SECRET = re.compile(r"([?&][\w-]{0,40}(?:password|token|secret|key)=)[^&\s'\"]+", re.I)
 _SECRET_NAME = re.compile(r"(?:pass(?:word|phrase|wd)?|token|secret|key|auth\w*)$", re.I)
-_URL = re.compile(r"(?:postgres(?:ql)?|nats|tls|amqps?|https?)://", re.I)
+_URL = re.compile(r"(?:postgres(?:ql)?|mariadb|mysql|nats|tls|amqps?|https?)://", re.I)
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _RAW_IN_JSON = re.compile("[\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 

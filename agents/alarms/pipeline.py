@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from agents.alarms.dashboard import Dashboard
+from agents.alarms.dashboard import dashboard_for
 from agents.alarms.desks.choice import desk_for
 from agents.alarms.intents import Intents
 from agents.alarms.reading import Reader
@@ -17,7 +17,7 @@ __all__ = ["Settings", "build"]
 def build(settings: Settings) -> Pipeline:
     reader = Reader(settings)
     intents = Intents(settings.installation)
-    dashboard = Dashboard(settings.dashboard)
+    dashboard = dashboard_for(settings.dashboard)
     desk = desk_for(settings)
     alarms = Pipeline(
         "alarms",

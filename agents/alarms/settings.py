@@ -64,7 +64,7 @@ class Rules(Section):
 
 class DashboardSettings(Section):
     url: SecretStr | None = None
-    """The dashboard's PostgreSQL database. Default: `postgres.url`."""
+    """The dashboard's PostgreSQL, MariaDB or MySQL database. Default: `postgres.url`."""
     table: _Name = "dashboard_alarm"
     """The table of alarms, or `schema.table`."""
     id_column: _Name = "id"
@@ -78,9 +78,12 @@ class DashboardSettings(Section):
 
     @field_validator("url")
     @classmethod
-    def _is_postgres(cls, url: SecretStr | None) -> SecretStr | None:
-        if url and not url.get_secret_value().startswith(("postgresql://", "postgres://")):
-            raise ValueError("expected a URL that starts with postgresql://")
+    def _is_known(cls, url: SecretStr | None) -> SecretStr | None:
+        schemes = "postgresql://", "postgres://", "mariadb://", "mysql://"
+        if url and not url.get_secret_value().startswith(schemes):
+            raise ValueError(
+                "expected a URL that starts with postgresql://, mariadb:// or mysql://"
+            )
         return url
 
 

@@ -33,7 +33,7 @@ def pgbouncer(url, directory):
     if not program:
         root = debian.unpacked("pgbouncer")
         program = root / "usr/sbin/pgbouncer"
-        env["LD_LIBRARY_PATH"] = ":".join(map(str, root.glob("**/lib/*-linux-gnu")))
+        env = debian.libraries(root)
     user = ["--user", "nobody"] if os.geteuid() == 0 else []
     process = Command([program, *user, settings], directory, env).spawn(directory / "pgbouncer.log")
     try:

@@ -1,9 +1,12 @@
 """Installs Debian's packages for the tests that need them."""
 
 import os
+import platform
+import re
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from zlib import crc32
 
 from streamapp.stack.cache import FETCH_TIMEOUT, cache_directory, fetched
 from streamapp.stack.locks import locked
@@ -32,12 +35,28 @@ def ensure(program, packages, installed):
                 Command(apt, env={"DEBIAN_FRONTEND": "noninteractive"}).run(timeout=900)
 
 
-def unpacked(package):
-    """A folder in the cache with the files of a package and of what it needs. Needs no root."""
-    return fetched(cache_directory() / package, f"Debian's {package}", partial(_unpack, package))
+def unpacked(package, *more):
+    """A folder in the cache with the files of packages and of what they need. Needs no root."""
+    download = ["install", "--download-only", "--no-install-recommends"]
+    name = f"{package}-{crc32(' '.join(more).encode()):08x}" if more else package
+    return _cached(name, partial(_unpack, download, [package, *more]))
 
 
-def _unpack(package, target):
+def unpacked_from_non_free(package):
+    """Likewise, but of this package alone. The system need not have non-free among its sources."""
+    return _cached(package, partial(_unpack, ["download"], [package], component="non-free"))
+
+
+def libraries(root):
+    """The environment in which an unpacked program finds its unpacked libraries."""
+    return {"LD_LIBRARY_PATH": ":".join(map(str, root.glob("**/lib/*-linux-gnu")))}
+
+
+def _cached(name, unpack):
+    return fetched(cache_directory() / name, f"Debian's {name}", unpack)
+
+
+def _unpack(download, packages, target, component=None):
     # With lists and a cache of its own, apt needs no root and starts no service.
     with TemporaryDirectory(dir=target) as name:
         scratch = Path(name)
@@ -46,8 +65,20 @@ def _unpack(package, target):
         (scratch / "apt.conf").write_text("#clear APT::Update;\nDebug::NoLocking true;\n")
         apt = ["apt-get", "--quiet", "--yes", "--config-file", "apt.conf"]
         apt += ["-o", f"Dir::State::Lists={scratch}/lists", "-o", f"Dir::Cache={scratch}"]
-        download = ["install", "--download-only", "--no-install-recommends", package]
-        for arguments in (["update"], download):
+        if component:
+            (scratch / "sources.list").write_text(_sources(component))
+            apt += ["-o", f"Dir::Etc::SourceList={scratch}/sources.list"]
+            apt += ["-o", "Dir::Etc::SourceParts=-"]
+        for arguments in (["update"], [*download, *packages]):
             Command([*apt, *arguments], scratch).run(timeout=FETCH_TIMEOUT)
-        for archive in scratch.glob("archives/*.deb"):
+        for archive in scratch.glob("**/*.deb"):
             Command(["dpkg-deb", "--extract", archive, target]).run()
+
+
+def _sources(component):
+    """Another component of the release that this system runs, from its own mirrors."""
+    release = platform.freedesktop_os_release()["VERSION_CODENAME"]
+    listed = Command(["apt-get", "--print-uris", "update"]).run()
+    found = re.findall(rf"'(\S+)/dists/({release}(?:-security)?)/main/", listed)
+    key = "signed-by=/usr/share/keyrings/debian-archive-keyring.gpg"
+    return "".join(f"deb [{key}] {url} {suite} {component}\n" for url, suite in sorted(set(found)))
