@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from agents.alarms.settings import Settings
+from agents.alarms.settings import Fields, Settings
 from streamapp import Message, PermanentError
 
 log = logging.getLogger(__name__)
@@ -33,6 +33,12 @@ class Alarm:
     equipment: tuple[str, ...]
     message: dict[str, Any]
     """The whole message, for templates."""
+    cleared: bool = False
+    """Its status says that it is over. Never set unless the settings follow an alarm's life."""
+    rank: int | None = None
+    """Its severity's place in the setting `severities`. None for an unknown one."""
+    group: tuple[str, ...] = ()
+    """What it has for each of `group.by`. Empty if it lacks any, and so joins no group."""
 
     @property
     def identity(self) -> tuple[str, str]:
@@ -46,6 +52,10 @@ class Reader:
         self._paths: dict[str, str] = settings.fields.model_dump()
         self._passed_over: set[str] = set()
         self._zone = settings.timezone
+        self._clears = {it.casefold() for it in settings.clear_statuses if settings.follows}
+        self._ranks = {it.casefold(): rank for rank, it in enumerate(settings.severities)}
+        self._group_by = settings.group.by
+        self._paths = {path: path for path in self._group_by} | self._paths
         self._rules = {
             field: {value.casefold() for value in values}
             for field, values in settings.rules.model_dump().items()
@@ -57,7 +67,8 @@ class Reader:
 
         Only the id and the rules' fields can cost an alarm its ticket.
         """
-        if not self.should_create_ticket(message):
+        cleared = self._wording(message, "status").casefold() in self._clears
+        if not (cleared or self.should_create_ticket(message)):
             return None
         return Alarm(
             self.alarm_id(message),
@@ -70,20 +81,28 @@ class Reader:
             self._names(message, "services"),
             self._names(message, "equipment"),
             message.json,
+            cleared,
+            self._ranks.get(self._wording(message, "severity").casefold()),
+            () if cleared else self._group(message),
         )
 
     def should_create_ticket(self, message: Message) -> bool:
         alarm_id = self.alarm_id(message)
+        if objection := self.objection(message):
+            log.debug("Alarm %s needs no ticket: %s", alarm_id, objection)
+        return not objection
+
+    def objection(self, message: Message) -> str | None:
+        """The rule that filters the alarm, in words."""
         values = {field: self._text(message, field) for field in self._rules}
         for field, value in values.items():
             if value and value.casefold() not in self._rules[field]:
-                log.debug("Alarm %s needs no ticket: its %s is %.100s", alarm_id, field, value)
-                return False
+                return f"its {field} is {value[:100]}, which rules.{field} does not list"
         # Filtering on a missing field would let one wrong setting drop every alarm in silence.
         for field, value in values.items():
             if not value:
                 raise self._unusable(message, field, "a value for the rules to read")
-        return True
+        return None
 
     def alarm_id(self, message: Message) -> str:
         value = self._value(message, "id")
@@ -119,6 +138,16 @@ class Reader:
             self._pass_over(message, field, "a list of names")
         return tuple(dict.fromkeys(filter(None, names)))
 
+    def _group(self, message: Message) -> tuple[str, ...]:
+        """Lists are alike if they have the same names, in any order and case."""
+        shared = []
+        for field in self._group_by:
+            if not (names := {name.casefold() for name in self._names(message, field)}):
+                self._pass_over(message, field, "a value for group.by")
+                return ()
+            shared.append(json.dumps(sorted(names)))
+        return tuple(shared)
+
     def _time(self, message: Message, field: str) -> datetime | None:
         text = self._wording(message, field)
         if not text or (field == "clear_time" and _NOT_YET.fullmatch(text)):
@@ -144,9 +173,10 @@ class Reader:
     def _unusable(self, message: Message, field: str, expected: str) -> PermanentError:
         value = self._value(message, field)
         found = "missing" if value is None else reprlib.repr(value)
+        key = f"fields.{field}" if field in Fields.model_fields else "group.by"
         return PermanentError(
             f"the field {self._paths[field]!r} is {found}: expected {expected}. "
-            f"Correct the message, or pipelines.alarms.fields.{field}",
+            f"Correct the message, or pipelines.alarms.{key}",
             kind="poison",
         )
 

@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
 
 from pydantic import BeforeValidator, Field, SecretStr, field_validator, model_validator
@@ -20,6 +20,7 @@ def _list(value: object) -> object:
 
 _Name = Annotated[str, Field(min_length=1, pattern=r"^[^\x00]*$")]
 _Values = Annotated[tuple[str, ...], BeforeValidator(_list)]
+_Lower = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 
 _DETAILS = """\
 {{ description }}
@@ -62,7 +63,16 @@ class Rules(Section):
     """The severities that qualify."""
 
 
+class GroupSettings(Section):
+    by: _Values = ()
+    """Alarms that share these join the first one's ticket: keys of `fields`, or paths."""
+    window: Annotated[Duration, Field(ge=1, le=30 * 86400)] = 600.0
+    """How far from the first alarm's time another may begin, and still join."""
+
+
 class DashboardSettings(Section):
+    enabled: bool = True
+    """Without a dashboard, no table of alarms is read or written."""
     url: SecretStr | None = None
     """The dashboard's PostgreSQL database. Default: `postgres.url`."""
     table: _Name = "dashboard_alarm"
@@ -91,6 +101,14 @@ class TemplateSettings(Section):
     """The text of a new ticket."""
     comment: str = f"An alarm was raised during this maintenance.\n\n{_DETAILS}"
     """The text of a comment on a maintenance ticket."""
+    cleared: str = f"The alarm has cleared.\n\n{_DETAILS}"
+    """The text of the comment for `on_clear`."""
+    escalated: str = f"The severity has risen to {{{{ severity }}}}.\n\n{_DETAILS}"
+    """The text of the comment for `on_escalate`."""
+    refired: str = f"The alarm has fired again.\n\n{_DETAILS}"
+    """The text of the comment for `on_refire`."""
+    joined: str = f"Another alarm has joined this ticket.\n\n{_DETAILS}"
+    """The text of the comment for an alarm that joins a group."""
 
 
 class RtSettings(Section):
@@ -134,6 +152,21 @@ class Settings(PipelineSettings):
     """The zone of times in a message that have no offset."""
     maintenance_margin: Annotated[Duration, Field(le=30 * 86400)] = 0.0
     """How far outside a maintenance window an alarm still belongs to it."""
+    on_clear: Annotated[Literal["ignore", "comment", "resolve"], _Lower] = "ignore"
+    """What to do when an alarm that has a ticket clears."""
+    on_escalate: Annotated[Literal["ignore", "comment", "priority"], _Lower] = "ignore"
+    """What to do when its severity rises above the highest so far."""
+    on_refire: Annotated[Literal["ignore", "comment", "reopen"], _Lower] = "ignore"
+    """What to do when it fires again after clearing."""
+    reopen_within: Duration = 86400.0
+    """Without a dashboard, a firing this long after the clear gets a ticket of its own."""
+    clear_statuses: _Values = ("CLEAR", "CLEARED", "CLOSED", "RESOLVED")
+    """The statuses which say that an alarm has cleared."""
+    severities: _Values = ("INFO", "WARNING", "MINOR", "MAJOR", "HIGH", "CRITICAL")
+    """The severities, from the lowest to the highest. Any other never counts as a rise."""
+    priorities: dict[str, int] = {}
+    """The ticket's priority for each severity, for `on_escalate`. Default: the desk's own."""
+    group: GroupSettings = GroupSettings()
     fields: Fields = Fields()
     rules: Rules = Rules()
     dashboard: DashboardSettings = DashboardSettings()
@@ -143,6 +176,17 @@ class Settings(PipelineSettings):
     @property
     def attempts(self) -> int:
         return self.retry.max_deliver or 6
+
+    @property
+    def actions(self) -> dict[str, str]:
+        """The `on_` keys that are switched on."""
+        keys = "on_clear", "on_escalate", "on_refire"
+        return {key: action for key in keys if (action := getattr(self, key)) != "ignore"}
+
+    @property
+    def follows(self) -> bool:
+        """Whether an alarm's later messages matter. Without a dashboard they end an occurrence."""
+        return bool(self.actions) or not self.dashboard.enabled
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -1,9 +1,10 @@
 """What the alarm pipeline asks of a ticket system."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Literal
 
 from streamapp import Dependency
 
@@ -31,6 +32,18 @@ class Maintenance:
     equipment: Sequence[str] = ()
 
 
+@dataclass(frozen=True)
+class TicketState:
+    """A ticket as it is now, which shows whose it is and what people have done with it."""
+
+    status: Literal["open", "closed", "dismissed"]
+    """Dismissed is merged into another ticket, rejected or deleted. Such a one is never changed."""
+    marker: str | None = None
+    """That of the note which opened it. None for any other ticket, such as one for maintenance."""
+    priority: int | None = None
+    """Higher is more urgent."""
+
+
 class NotWritten(Exception):
     """A write certainly had no effect, so it may be sent again. ``error`` decides when."""
 
@@ -42,13 +55,17 @@ class NotWritten(Exception):
 class Desk(Dependency, ABC):
     """A ticket system. Tickets are named by the reference that the dashboard shows.
 
-    A desk never repeats a write by itself. Any error from a write other than `NotWritten`
-    means that the write may have happened.
+    A desk never repeats a write by itself. An error from `create` or `comment` means that the
+    write may have happened, unless it is `NotWritten`, or `Http`'s for a 4xx or no connection.
+
+    The methods that are not abstract are optional. Those that change a ticket may be called twice.
     """
 
     name = "desk"
     idempotent = False
     """True if a write with a marker that is in use changes nothing, and returns its ticket."""
+    priorities: Mapping[str, int] = {}
+    """The priority for each severity, in any case, unless the settings have their own."""
 
     @abstractmethod
     async def find(self, marker: str) -> str | None:
@@ -69,3 +86,25 @@ class Desk(Dependency, ABC):
     async def describe(self, ticket: str) -> str | None:
         """One line about a ticket, for ``streamapp trace``."""
         return None
+
+    async def ticket_state(self, ticket: str) -> TicketState | None:
+        """None if there is no such ticket. It is read before each of the changes below."""
+        raise NotImplementedError
+
+    async def resolve(self, ticket: str) -> None:
+        """Close an open ticket, for ``on_clear = "resolve"``."""
+        raise NotImplementedError
+
+    async def reopen(self, ticket: str) -> None:
+        """Open a closed ticket, for ``on_refire = "reopen"``."""
+        raise NotImplementedError
+
+    async def prioritise(self, ticket: str, priority: int) -> None:
+        """Set the priority that `ticket_state` shows, for ``on_escalate = "priority"``."""
+        raise NotImplementedError
+
+
+def offers(desk: Desk, method: str) -> bool:
+    """Whether the desk has one of the optional methods."""
+    own = getattr(desk, method)
+    return callable(own) and getattr(own, "__func__", None) is not getattr(Desk, method)
