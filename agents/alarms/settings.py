@@ -134,6 +134,10 @@ class RtSettings(Section):
     """The custom field of that queue which lists services. Empty if there is none."""
     equipment_field: str = "Equipment"
     """The custom field of that queue which lists equipment. Empty if there is none."""
+    resolved_status: _Name = "resolved"
+    """The status that `on_clear` sets. A ticket in any other inactive one is never reopened."""
+    reopened_status: _Name = "open"
+    """The status that `on_refire` sets."""
 
 
 class Settings(PipelineSettings):

@@ -4,7 +4,7 @@ import httpx
 
 RIGHTS = (
     "SeeQueue CreateTicket ShowTicket CommentOnTicket ShowTicketComments "
-    "SeeCustomField ModifyCustomField"
+    "SeeCustomField ModifyCustomField ModifyTicket"
 )
 
 _ACCOUNT = """

@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 
 from agents.alarms.desks.builtin import BuiltinDesk
 from agents.alarms.markers import marker_for
+from agents.alarms.testing import Office
 from streamapp import Message
 
 BEGAN = datetime(2026, 4, 2, 10, 15, 30, tzinfo=UTC)
@@ -67,7 +68,7 @@ async def ticket_ref(site, id=7):
     return (await site.sql(f"SELECT ticket_ref FROM dashboard_alarm WHERE id = {id}"))[0][0]
 
 
-class BuiltinOffice:
+class BuiltinOffice(Office):
     def __init__(self, site):
         self.site = site
 
@@ -95,7 +96,7 @@ class BuiltinOffice:
         return await self.site.sql(query, int(ticket))
 
 
-class RtOffice:
+class RtOffice(Office):
     def __init__(self, site, rt):
         self.rt = rt
         self.settings = rt.queues(site.name)
@@ -109,6 +110,12 @@ class RtOffice:
 
     async def close(self, ticket):
         self.rt.call("PUT", f"/ticket/{ticket}", json={"Status": "resolved"})
+
+    async def merge(self, ticket, into):
+        self.rt.server.perl(
+            f"my $ticket = RT::Ticket->new(RT->SystemUser); $ticket->Load({ticket});"
+            f"my @done = $ticket->MergeInto({into}); $done[0] or die $done[1];"
+        )
 
     async def tickets(self):
         return self.rt.tickets(self.settings["queue"])

@@ -1,9 +1,10 @@
-"""The contract that every desk keeps."""
+"""The contract that every desk keeps, and the pipeline on each."""
 
 from datetime import timedelta
 
 import pytest
 
+from agents.alarms.testing import DeskContract
 from tests.alarms.support import BEGAN, HOUR, BuiltinOffice, RtOffice, body, ticket_ref
 
 SECOND = timedelta(seconds=1)
@@ -19,6 +20,12 @@ def office(request, site):
 @pytest.fixture
 async def bench(office, start):
     return await start()
+
+
+class TestContract(DeskContract):
+    @pytest.fixture
+    def desk(self, bench):
+        return bench.desk
 
 
 async def forget(site):

@@ -7,6 +7,7 @@ unknown field is dropped. So `survey` verifies the names, and a new ticket is re
 import itertools
 import logging
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -14,7 +15,7 @@ from urllib.parse import quote
 
 import httpx
 
-from agents.alarms.desks.protocol import Desk, Maintenance, Note, NotWritten
+from agents.alarms.desks.protocol import Desk, Maintenance, Note, NotWritten, TicketState
 from agents.alarms.settings import RtSettings
 from streamapp import DependencyDown, Finding, Http, PermanentError, TransientError
 
@@ -27,6 +28,8 @@ _ANY_ZONE = timedelta(hours=15)
 
 class RtDesk(Desk):
     """Request Tracker, through its REST 2 API."""
+
+    priorities: Mapping[str, int] = {"MINOR": 25, "MAJOR": 50, "HIGH": 75, "CRITICAL": 100}
 
     def __init__(self, settings: RtSettings) -> None:
         self._settings = settings
@@ -100,12 +103,34 @@ class RtDesk(Desk):
         return ticket
 
     async def comment(self, ticket: str, note: Note) -> str:
-        await self._write(f"/ticket/{ticket}/comment", note)
+        await self._write(f"{_ticket_path(ticket)}/comment", note)
         return ticket
 
     async def describe(self, ticket: str) -> str | None:
-        found = await self._lookup(f"/ticket/{quote(ticket, safe='')}")
+        found = await self._lookup(_ticket_path(ticket))
         return f"{found['Status']}: {found['Subject']}" if found else None
+
+    async def ticket_state(self, ticket: str) -> TicketState | None:
+        if not (found := await self._lookup(_ticket_path(ticket))):
+            return None
+        marker = next(iter(_values(found, self._settings.marker_field)), None)
+        priority = int(found["Priority"])
+        if str(found["id"]) != ticket:  # RT answers with the ticket that it was merged into
+            return TicketState("dismissed", marker, priority)
+        if found["Status"].casefold() == self._settings.resolved_status.casefold():
+            return TicketState("closed", marker, priority)
+        # Only a search tells which statuses the queue's lifecycle counts as active.
+        active = await self._search(f"id = {int(ticket)} AND Status = '__Active__'")
+        return TicketState("open" if active else "dismissed", marker, priority)
+
+    async def resolve(self, ticket: str) -> None:
+        await self._set(ticket, "Status", self._settings.resolved_status)
+
+    async def reopen(self, ticket: str) -> None:
+        await self._set(ticket, "Status", self._settings.reopened_status)
+
+    async def prioritise(self, ticket: str, priority: int) -> None:
+        await self._set(ticket, "Priority", priority)
 
     async def survey(self) -> list[Finding]:
         settings = self._settings
@@ -166,6 +191,16 @@ class RtDesk(Desk):
                 raise
             raise NotWritten(error) from error
 
+    async def _set(self, ticket: str, field: str, value: object) -> None:
+        """RT answers 200 to a change that it refuses, with the reason in the account's language."""
+        reply = await self._call("PUT", _ticket_path(ticket), json={field: value})
+        found = await self._call("GET", _ticket_path(ticket))
+        if str(found[field]).casefold() != str(value).casefold():
+            raise TransientError(
+                f"RT did not set the {field} of ticket {ticket} to {value}: {str(reply)[:200]}. "
+                "The account needs ModifyTicket, and the queue's lifecycle must allow the change"
+            )
+
     async def _read_back(self, ticket: str, marker: str) -> None:
         with suppress(DependencyDown, TransientError):
             found = await self._lookup(f"/ticket/{ticket}") or {}
@@ -206,6 +241,10 @@ class RtDesk(Desk):
 
 def _queue_path(name: str) -> str:
     return f"/queue/{quote(name, safe='')}"
+
+
+def _ticket_path(ticket: str) -> str:
+    return f"/ticket/{quote(ticket, safe='')}"
 
 
 def _quoted(text: str) -> str:
