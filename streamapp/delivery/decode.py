@@ -157,6 +157,8 @@ def _identify(pipeline: Pipeline, item: Item) -> None:
     if pipeline.lane:
         message.lane = lane_name(pipeline.lane(message))
     item.done_key = records.done_key(canonical, message.origin, fingerprint)
+    if fingerprint and fingerprint == records.as_bytes(message.origin):
+        item.plain_key = records.done_key(canonical, message.origin)
     if canonical != message.identity:
         item.former_key = records.done_key(message.identity, message.origin, fingerprint)
         if item.key == _identity_key(message.identity):

@@ -24,6 +24,10 @@ def deduplicate(items: Sequence[Item], table: Markers, *, strict: bool = False) 
     for item in items:
         if item.former_key and table.get([item.former_key])[0]:
             item.done_key, item.home = item.former_key, b""
+        elif item.plain_key and (plain := _read(read_done, table.get([item.plain_key])[0])):
+            item.done_key = (
+                item.plain_key if plain.origin == item.envelope.origin else item.done_key
+            )
     dones = table.get([item.done_key for item in items])
     progresses = table.get([progress_key(item.envelope.origin) for item in items])
     for item, done, progress in zip(items, dones, progresses, strict=True):

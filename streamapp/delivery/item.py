@@ -36,6 +36,8 @@ class Item(msgspec.Struct, eq=False):
     """The table key of its done marker. Empty if it is filtered or cannot be read."""
     former_key: bytes = b""
     """The key that the first release gave that marker, where it differs."""
+    plain_key: bytes = b""
+    """If its fingerprint is its origin: the marker's key from before the pipeline had one."""
     home: bytes = b""
     """The record key that its repeats have, where it differs because the identity is an object."""
     key_fault: BaseException | None = None

@@ -74,7 +74,7 @@ async def _dead_letters(consumer: Consumer, plan: Plan, matches: Matches, since:
 async def _markers(consumer: Consumer, plan: Plan, matches: Matches, since: datetime) -> None:
     owners: dict[tuple[int, bytes | None], list[Evidence]] = {}
     for origin, evidence in matches.items():
-        for key in (evidence.latest.done_key, progress_key(origin)):
+        for key in (evidence.latest.done_key, evidence.latest.plain_key, progress_key(origin)):
             owners.setdefault((evidence.partition, key), []).append(evidence)
     partitions = {partition for partition, _ in owners}
     async for record in scan(consumer, [plan.topics.changelog], partitions, since):
