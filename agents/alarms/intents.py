@@ -14,11 +14,12 @@ from streamapp import Message, Postgres
 _RELEASE_TIMEOUT = 1.0
 
 _READ = "SELECT attempt, token, state, ticket FROM alarm_intents WHERE marker = $1"
+_WRITER = "SELECT alarm_id FROM alarm_intents WHERE marker = $1"
 _CLAIM = """
     INSERT INTO alarm_intents AS old (marker, alarm_id, attempt, token, state, ticket)
     VALUES ($1, $2, $3, $4, 'sending', $5)
     ON CONFLICT (marker) DO UPDATE
-    SET attempt = $3, token = $4, state = 'sending', ticket = $5, claimed_at = now()
+    SET alarm_id = $2, attempt = $3, token = $4, state = 'sending', ticket = $5, claimed_at = now()
     WHERE old.attempt = $3 - 1 AND old.state <> 'written'
     RETURNING true
 """
@@ -54,8 +55,9 @@ class Intent:
     state: Literal["sending", "unsent", "written"] = "unsent"
     ticket: str | None = None
 
-    def successor(self, maintenance: str | None) -> "Intent":
-        return Intent(self.marker, self.alarm_id, self.attempt + 1, uuid4(), "sending", maintenance)
+    def successor(self, ticket: str | None) -> "Intent":
+        """The next attempt: at a comment on this ticket, or without one at a new ticket."""
+        return Intent(self.marker, self.alarm_id, self.attempt + 1, uuid4(), "sending", ticket)
 
 
 class Intents(Postgres):
@@ -63,20 +65,29 @@ class Intents(Postgres):
 
     def __init__(self, installation: str | None) -> None:
         super().__init__(migrations=Path(__file__).with_name("migrations"))
-        self._installation = installation or ""
+        self.installation = installation or ""
         # Attempts that this process knows it never sent, though it could not record that.
         self._unsent: deque[UUID] = deque(maxlen=10_000)
 
     def configure(self, settings: Any, pipeline: str) -> None:
         super().configure(settings, pipeline)
-        self._installation = self._installation or settings.kafka.prefix
+        self.installation = self.installation or settings.kafka.prefix
 
-    async def read(self, alarm_id: str) -> Intent:
-        marker = marker_for(self._installation, alarm_id)
+    def marker(self, alarm_id: str, *event: object) -> str:
+        return marker_for(self.installation, alarm_id, *event)
+
+    async def read(self, alarm_id: str, marker: str | None = None) -> Intent:
+        """By default, the intent for the alarm's first ticket."""
+        marker = marker or self.marker(alarm_id)
         intent = Intent(marker, alarm_id, *(await self.fetchrow(_READ, marker) or ()))
         if intent.state == "sending" and intent.token in self._unsent:
             return replace(intent, state="unsent")
         return intent
+
+    async def writer(self, marker: str) -> str | None:
+        """The alarm whose message wrote a group's ticket."""
+        alarm_id: str | None = await self.fetchval(_WRITER, marker)
+        return alarm_id
 
     async def claim(self, intent: Intent) -> bool:
         """Compare and set: of all who read the attempt before this one, one succeeds."""

@@ -6,9 +6,13 @@ from hashlib import blake2b
 _LOOKALIKE = re.compile(r"(?i)(?<=alarm)-(?=[a-z0-9]{0,24}-[0-9a-f]{12})")
 
 
-def marker_for(installation: str, alarm_id: str) -> str:
-    """Such as ``alarm-67890-5f0c1d2e3a4b``: safe in any query or label, and in no other marker."""
-    digest = blake2b(f"{installation}\0{alarm_id}".encode(), digest_size=6).hexdigest()
+def marker_for(installation: str, alarm_id: str, *event: object) -> str:
+    """Such as ``alarm-67890-5f0c1d2e3a4b``: safe in any query or label, and in no other marker.
+
+    Without an ``event`` it is that of the alarm's first ticket.
+    """
+    name = "\0".join([installation, alarm_id, *map(str, event)])
+    digest = blake2b(name.encode(errors="replace"), digest_size=6).hexdigest()
     return f"alarm-{re.sub(r'[^a-z0-9]', '', alarm_id.lower())[:24]}-{digest}"
 
 

@@ -1,14 +1,16 @@
 """The alarm pipeline, put together."""
 
-from collections.abc import Sequence
-
 from agents.alarms.dashboard import dashboard_for
 from agents.alarms.desks.choice import desk_for
 from agents.alarms.intents import Intents
+from agents.alarms.life.following import Following
+from agents.alarms.life.store import Store
+from agents.alarms.life.switches import Switches
 from agents.alarms.reading import Reader
 from agents.alarms.settings import Settings
 from agents.alarms.templates import Templates
 from agents.alarms.ticketing import Ticketing
+from agents.alarms.tracing import Tracing
 from streamapp import Message, Pipeline
 
 __all__ = ["Settings", "build"]
@@ -19,42 +21,30 @@ def build(settings: Settings) -> Pipeline:
     intents = Intents(settings.installation)
     dashboard = dashboard_for(settings.dashboard)
     desk = desk_for(settings)
+    store = Store() if settings.follows or settings.group.by else None
+    needs = intents, dashboard if settings.dashboard.enabled else None, desk, store
     alarms = Pipeline(
         "alarms",
         noun="alarm",
-        needs=[intents, dashboard, desk],
+        needs=[need for need in needs if need is not None],
         order_key=reader.alarm_id,
+        ordering="retries" if settings.follows else "loose",
         decode=reader.read,
         accept=lambda message: message.value is not None,
         identity=lambda message: message.value.identity,
         identity_fields=("id", "init_time"),
+        # Any hash of the content would take the second firing in fire, clear, fire for a repeat.
+        fingerprint=(lambda message: message.origin.encode()) if settings.follows else None,
     )
     ticketing = Ticketing(settings, dashboard, intents, desk, Templates(settings.templates))
-    alarms.handler(ticketing.handle)
+    switches = Switches(settings, intents)
+    work = Following(ticketing, store, switches) if store else ticketing
 
-    @alarms.restore
-    async def restore(messages: Sequence[Message]) -> int:
-        restored = 0
-        for message in messages:
-            row = await dashboard.row(message.value.id)
-            if row and not row.ticket and message.result:
-                restored += await dashboard.link(row.id, message.result)
-        return restored
+    @alarms.handler
+    async def handle(message: Message) -> str | None:
+        await switches.record()
+        return await work.handle(message)
 
-    @alarms.trace
-    async def trace(message: Message) -> str | None:
-        if message.value is None:
-            return None
-        if (row := await dashboard.row(message.value.id)) is None:
-            return f"alarm {message.value.id} is not in {settings.dashboard.table}"
-        intent = await intents.read(row.id)
-        if not row.ticket:
-            doubt = f"; {intent.marker} may have been written" if intent.state == "sending" else ""
-            return f"alarm {row.id} has no {settings.dashboard.ticket_column}{doubt}"
-        try:
-            description = await desk.describe(row.ticket)
-        except Exception as error:
-            description = f"the desk cannot show it: {error}"
-        return f"ticket {row.ticket} ({description})" if description else f"ticket {row.ticket}"
-
+    alarms.restore(work.restore)
+    alarms.trace(Tracing(reader, ticketing, store).trace)
     return alarms

@@ -208,6 +208,11 @@ class Settings(PipelineSettings):
                 'add a key such as installation = "production". It goes into every marker, so '
                 "it must differ between installations that share a ticket system, and never change"
             )
+        known = [severity.casefold() for severity in self.severities]
+        if len(set(known)) < len(known):
+            raise ValueError("severities names one twice: list each once, the lowest first")
+        if unknown := [it for it in self.priorities if it.casefold() not in known]:
+            raise ValueError(f"priorities names {unknown[0]}: correct it, or add it to severities")
         if self.dashboard.grace and self.attempts == 1:
             raise ValueError("dashboard.grace needs a retry: raise retry.max_deliver")
         return self

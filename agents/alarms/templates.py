@@ -30,10 +30,13 @@ class Templates:
     def __init__(self, settings: TemplateSettings) -> None:
         self._templates = {name: _compile(name, source) for name, source in settings}
 
-    def note(self, alarm: Alarm, marker: str, *, comment: bool) -> Note:
+    def note(
+        self, alarm: Alarm, marker: str, template: str, *, heading: str = "", preface: str = ""
+    ) -> Note:
+        """``heading`` goes before the subject, and ``preface`` before the text."""
         tag = f" [{marker}]"
-        subject = " ".join(self._render("subject", alarm).split())
-        text = self._render("comment" if comment else "text", alarm).strip()
+        subject = " ".join(f"{heading} {self._render('subject', alarm)}".split())
+        text = f"{preface}\n\n{self._render(template, alarm)}".strip()
         return Note(marker, _cut(subject, MAX_SUBJECT - len(tag)) + tag, _cut(text, MAX_TEXT))
 
     def _render(self, name: str, alarm: Alarm) -> str:

@@ -6,8 +6,9 @@ import math
 import re
 import ssl
 import time
-from collections.abc import Collection, Mapping
-from contextlib import suppress
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from datetime import UTC
 from email.utils import parsedate_to_datetime
 from functools import cached_property
@@ -36,6 +37,37 @@ _DOWN = {401, 407, 502, 503, 504}
 # 409 is also the answer while an earlier call with the same Idempotency-Key is still running.
 _TRANSIENT = {408, 409, 425, 429}
 _NOT_CONNECTED = (httpx.ConnectError, httpx.ConnectTimeout)
+
+
+class Calls:
+    """What the calls within `Http.watch` may have done."""
+
+    def __init__(self) -> None:
+        self._writes = 0
+        """Calls other than GET and HEAD that were not refused."""
+        self._refusal: Exception | None = None
+
+    def refused(self, error: BaseException) -> bool:
+        """Whether ``error`` is a call's definite refusal, and no other call changed anything."""
+        return error is self._refusal and not self._writes
+
+    @contextmanager
+    def _call(self, method: str) -> Iterator[None]:
+        writes = method.upper() not in ("GET", "HEAD")
+        self._writes += writes
+        try:
+            yield
+        except Exception as error:
+            cause = error.__cause__
+            status = cause.response.status_code if isinstance(cause, httpx.HTTPStatusError) else 0
+            # A 409 may be about the effect of an earlier call.
+            if isinstance(cause, _NOT_CONNECTED) or (400 <= status < 500 and status != 409):
+                self._writes -= writes
+                self._refusal = error
+            raise
+
+
+_watched: ContextVar[Calls | None] = ContextVar("watched", default=None)
 
 
 class Http(Dependency):
@@ -102,6 +134,22 @@ class Http(Dependency):
     ) -> httpx.Response:
         """``accept`` lists more statuses to return. The options are httpx's, such as ``json``."""
         refuse_in_a_replay(self.name)
+        with (_watched.get() or Calls())._call(method):
+            return await self._request(method, path, accept, options)
+
+    @staticmethod
+    @contextmanager
+    def watch() -> Iterator[Calls]:
+        """Follow every `Http`'s calls in this block, to tell if it is safe to repeat."""
+        token = _watched.set(calls := Calls())
+        try:
+            yield calls
+        finally:
+            _watched.reset(token)
+
+    async def _request(
+        self, method: str, path: str, accept: Collection[int], options: dict[str, Any]
+    ) -> httpx.Response:
         asked = time.monotonic()
         response = await self._exchange(method, path, options)
         status = response.status_code

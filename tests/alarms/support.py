@@ -39,7 +39,9 @@ class Bench:
     def __init__(self, site):
         self.site = site
         self.plan = site.plan("alarms")
-        self.intents, self.dashboard, self.desk = self.plan.pipeline.needs
+        needs = {need.name: need for need in self.plan.pipeline.needs}
+        self.intents, self.desk = needs["postgres"], needs["desk"]
+        self.dashboard = needs.get("dashboard")
 
     async def provision(self):
         for need in self.plan.pipeline.needs:
@@ -112,10 +114,7 @@ class RtOffice(Office):
         self.rt.call("PUT", f"/ticket/{ticket}", json={"Status": "resolved"})
 
     async def merge(self, ticket, into):
-        self.rt.server.perl(
-            f"my $ticket = RT::Ticket->new(RT->SystemUser); $ticket->Load({ticket});"
-            f"my @done = $ticket->MergeInto({into}); $done[0] or die $done[1];"
-        )
+        self.rt.call("PUT", f"/ticket/{ticket}", json={"MergeInto": into})
 
     async def tickets(self):
         return self.rt.tickets(self.settings["queue"])

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from agents.alarms import Note, NotWritten, TicketError, ticketing
+from agents.alarms import Note, NotWritten, TicketError, writing
 from agents.alarms.errors import UnclearOutcome
 from streamapp import DependencyDown, TransientError
 from streamapp.testing import Harness
@@ -139,7 +139,7 @@ async def test_a_worker_frozen_after_its_search_loses_the_claim(bench, start, of
 
 async def test_a_worker_frozen_after_its_claim_does_not_send(bench, office, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(ticketing, "time", SimpleNamespace(time=iter([0, 60]).__next__))
+        patch.setattr(writing, "time", SimpleNamespace(time=iter([0, 60]).__next__))
         with pytest.raises(TransientError, match="stalled"):
             await bench.handle()
     assert await office.tickets() == []

@@ -2,6 +2,7 @@
 
 from importlib.util import find_spec
 
+from agents.alarms.dashboard.absent import NoDashboard
 from agents.alarms.dashboard.postgres import PostgresDashboard
 from agents.alarms.dashboard.protocol import Dashboard, DashboardAlarm
 from agents.alarms.settings import DashboardSettings
@@ -11,6 +12,8 @@ __all__ = ["Dashboard", "DashboardAlarm", "dashboard_for"]
 
 
 def dashboard_for(settings: DashboardSettings) -> Dashboard:
+    if not settings.enabled:
+        return NoDashboard()
     if not settings.url or settings.url.get_secret_value().startswith("postgres"):
         return PostgresDashboard(settings)
     if not find_spec("asyncmy"):

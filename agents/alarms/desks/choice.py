@@ -4,13 +4,39 @@ import pkgutil
 import re
 
 from agents.alarms.desks.builtin import BuiltinDesk
-from agents.alarms.desks.protocol import Desk
+from agents.alarms.desks.protocol import Desk, offers
 from agents.alarms.desks.rt import RtDesk
 from agents.alarms.settings import Settings
 from streamapp import SetupError
 
+_METHODS = {
+    "resolve": ("ticket_state", "resolve"),
+    "reopen": ("ticket_state", "reopen"),
+    "priority": ("ticket_state", "prioritise"),
+}
+
 
 def desk_for(settings: Settings) -> Desk:
+    """One that can do all that the settings ask of it."""
+    desk = _make(settings)
+    for key, action in settings.actions.items():
+        methods = _METHODS.get(action, ())
+        if action == "resolve" and settings.group.by:  # an alarm may join a resolved group
+            methods += ("reopen",)
+        if lacking := [method for method in methods if not offers(desk, method)]:
+            raise SetupError(
+                f'pipelines.alarms.{key} = "{action}" needs a desk with {" and ".join(lacking)}: '
+                f'add that to {settings.desk}, or set {key} = "comment"'
+            )
+    if settings.on_escalate == "priority" and not (settings.priorities or desk.priorities):
+        raise SetupError(
+            f'pipelines.alarms.on_escalate = "priority" needs priorities, and {settings.desk} has '
+            "none of its own: set them, as in priorities = { MAJOR = 2, CRITICAL = 3 }"
+        )
+    return desk
+
+
+def _make(settings: Settings) -> Desk:
     if settings.desk == "builtin":
         return BuiltinDesk()
     if settings.desk == "rt" and settings.rt:

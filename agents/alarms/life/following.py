@@ -1,0 +1,197 @@
+"""The handler and the restore step, where the settings follow an alarm's life or group alarms."""
+
+import asyncio
+import json
+import time
+from collections.abc import Sequence
+from copy import copy
+from datetime import UTC, datetime
+from hashlib import blake2b
+
+from agents.alarms.dashboard import DashboardAlarm
+from agents.alarms.life.policy import Event, Policy
+from agents.alarms.life.state import AlarmState, Course, Incident
+from agents.alarms.life.store import Store
+from agents.alarms.life.switches import Switches
+from agents.alarms.life.telling import Telling
+from agents.alarms.reading import Alarm
+from agents.alarms.ticketing import Ticketing
+from streamapp import Message
+
+PATIENCE = 5.0
+"""How long a group's other alarms leave it to the first to get the ticket."""
+_POLL = 0.05
+
+
+class Following:
+    def __init__(self, ticketing: Ticketing, store: Store, switches: Switches) -> None:
+        settings, desk, intents = ticketing.settings, ticketing.desk, ticketing.intents
+        priorities = settings.priorities or desk.priorities if settings.actions else {}
+        self._policy = Policy(
+            settings,
+            {severity.casefold(): priority for severity, priority in priorities.items()},
+            ticketing.templates,
+            intents.marker,
+        )
+        self._telling = Telling(settings, store, intents, desk)
+        self._ticketing, self._store, self._switches = ticketing, store, switches
+        self._settings, self._dashboard, self._intents = settings, ticketing.dashboard, intents
+
+    async def handle(self, message: Message[Alarm]) -> str | None:
+        """Return the alarm's ticket. A clear for an alarm that has none returns None."""
+        alarm = message.value
+        row = await (self._row(alarm) if alarm.cleared else self._ticketing.row(message))
+
+        # 1. Remember the message, together with what the ticket is owed for it.
+        incident, _ = await self._record(message, row.id, row.ticket)
+        if incident is None or (alarm.cleared and not incident.ticket):
+            return None
+
+        # 2. Get the ticket, and show it in the dashboard.
+        if not incident.ticket:
+            incident = await self._open(message, row, incident)
+        assert incident.ticket
+        ticket = row.ticket or incident.ticket
+        if not (row.ticket or alarm.cleared):
+            ticket = await self._ticketing.link(row, ticket)
+
+        # 3. Tell the ticket. After a failure, the retry finds nothing new in step 1 and goes on.
+        await self._telling.tell(message, row.id, incident)
+        return ticket
+
+    async def restore(self, messages: Sequence[Message[Alarm]]) -> int:
+        restored = 0
+        for message in messages:
+            linked = self._settings.dashboard.enabled and await self._ticketing.restore([message])
+            row = await self._row(message.value)
+            ticket = row.ticket or message.result or ""
+            _, recorded = await self._record(message, row.id, ticket, silent=True)
+            restored += bool(linked or recorded)
+        return restored
+
+    async def _row(self, alarm: Alarm) -> DashboardAlarm:
+        """A dashboard may drop an alarm as soon as it clears."""
+        return await self._dashboard.row(alarm.id) or DashboardAlarm(alarm.id, "")
+
+    async def _record(
+        self, message: Message[Alarm], alarm_id: str, ticket: str, *, silent: bool = False
+    ) -> tuple[Incident | None, bool]:
+        """The alarm's incident, and whether anything was new. It is known to have ``ticket``."""
+        store = self._store
+        while True:
+            state = await store.state(self._intents.marker(alarm_id), alarm_id)
+            news = state.precedes(message)
+            chosen = await self._choose(message, state, ticket, news=news)
+            if news:
+                state.hear(message)
+            if chosen is None:
+                if not news or await store.save(state, None):
+                    return None, news
+                continue
+            actions = await self._switches.actions(state.received)
+            async with store.turn(chosen.marker):
+                # Workers vie for a group's row in a storm, so its loser tries again at once.
+                for _ in range(20):
+                    stored, others_firing = await store.look_up(chosen.marker, state.marker)
+                    incident, alarm = stored or chosen, copy(state)
+                    applies = news or state.incident != incident.marker
+                    if ticket and not incident.ticket:
+                        incident.give(ticket, message.origin)
+                    elif not applies:
+                        return incident, False
+                    if applies:
+                        event = Event(self._policy, message, alarm, incident, actions, silent)
+                        event.apply(others_firing=others_firing)
+                    if await store.save(alarm, incident):
+                        return incident, True
+                    if not stored:
+                        break
+
+    async def _choose(
+        self, message: Message[Alarm], state: AlarmState, ticket: str, *, news: bool
+    ) -> Incident | None:
+        """The incident that the message is about, as it begins unless its marker is stored."""
+        alarm, store, first = message.value, self._store, state.marker
+        began = alarm.init_time or message.received_at
+        course = Course(founder=message.origin, founded=datetime.now(UTC))
+
+        def incident(marker: str, key: str | None = None, number: int | None = None) -> Incident:
+            return Incident(marker, 0, began, key, number, course=course)
+
+        # An alarm stays with its incident, unless it starts over or was given another ticket.
+        own = first
+        if state.incident:
+            if not news:
+                return incident(state.incident)
+            held = (await store.incident(state.incident)).ticket if ticket else None
+            if ticket and held in (ticket, None):
+                return incident(state.incident)
+            if self._policy.ends_occurrence(state, message):
+                turns = 0 if state.begins_anew(alarm) else state.turns + 1
+                own = self._intents.marker(state.alarm_id, "began", began, turns)
+            elif ticket:
+                own = self._intents.marker(state.alarm_id, "given", ticket)
+            else:
+                return incident(state.incident)
+
+        if ticket and (marker := await store.with_ticket(ticket)):
+            return incident(marker)
+        # Its first ticket may be from before there were incidents, or be on its way since then.
+        if own == first and (await self._intents.read(state.alarm_id)).state != "unsent":
+            return incident(first)
+        if alarm.cleared:
+            return incident(own) if ticket else None
+        # Only the restore step knows of a ticket that may be a group's.
+        if not alarm.group or (ticket and ticket != message.result):
+            return incident(own)
+        key = self._group_key(alarm)
+        marker, number = await store.group(key, began, self._settings.group.window)
+        if marker and ticket:
+            return incident(own)
+        return incident(marker or self._group_marker(key, began), key, number)
+
+    async def _open(
+        self, message: Message[Alarm], row: DashboardAlarm, incident: Incident
+    ) -> Incident:
+        marker, course = incident.marker, incident.course
+        if incident.group_key and course.founder != message.origin:
+            until = min(course.founded.timestamp(), time.time()) + PATIENCE
+            while not incident.ticket and time.time() < until:
+                await asyncio.sleep(_POLL)
+                incident = await self._store.incident(marker)
+        if incident.ticket:
+            return incident
+        async with self._store.turn(f"opening {marker}"):
+            ticket = await self._lost_group(incident) or await self._ticketing.open(
+                message, row, marker
+            )
+
+        def give(incident: Incident) -> Incident:
+            incident.give(ticket, message.origin)
+            return incident
+
+        return await self._store.update(marker, give)
+
+    async def _lost_group(self, incident: Incident) -> str | None:
+        """The ticket of a group that a restored database forgot, and that began with another."""
+        if not (key := incident.group_key):
+            return None
+        if (await self._intents.read("", incident.marker)).attempt:
+            return None  # this was asked before the first claim
+
+        async def forgotten(marker: str) -> str | None:
+            stored, _ = await self._store.look_up(marker)
+            return None if stored else await self._ticketing.desk.find(marker)
+
+        markers = (self._group_marker(key, incident.began, shift) for shift in (-1, 1))
+        earlier, later = await asyncio.gather(*map(forgotten, markers))
+        return earlier or later
+
+    def _group_key(self, alarm: Alarm) -> str:
+        name = json.dumps([self._intents.installation, self._settings.group.by, alarm.group])
+        return blake2b(name.encode(), digest_size=16).hexdigest()
+
+    def _group_marker(self, key: str, began: datetime, shift: int = 0) -> str:
+        """A key's groups begin more than a window apart, so the window's number names one."""
+        window = self._settings.group.window
+        return self._intents.marker("group", key, window, int(began.timestamp() // window) + shift)

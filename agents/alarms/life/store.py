@@ -1,0 +1,128 @@
+"""Alarms and incidents in PostgreSQL.
+
+Every change is one compare-and-set, so a worker that freezes or dies holds no lock on a group.
+"""
+
+import asyncio
+from collections.abc import Callable
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import Any, TypeVar
+from weakref import WeakValueDictionary
+
+import msgspec
+from msgspec.structs import astuple
+
+from agents.alarms.life.state import AlarmState, Course, Incident
+from streamapp import Postgres, TransientError
+
+_Result = TypeVar("_Result")
+
+_STATE_COLUMNS = ", ".join(AlarmState.__struct_fields__)
+_INCIDENT_COLUMNS = ", ".join(Incident.__struct_fields__)
+
+_STATE = f"SELECT {_STATE_COLUMNS} FROM alarm_states WHERE marker = $1"
+_INCIDENT = f"""
+    SELECT {_INCIDENT_COLUMNS},
+           EXISTS (SELECT FROM alarm_states WHERE incident = $1 AND firing AND marker <> $2)
+    FROM alarm_incidents WHERE marker = $1
+"""
+_WITH_TICKET = "SELECT marker FROM alarm_incidents WHERE ticket = $1 ORDER BY began DESC LIMIT 1"
+_GROUP = """
+    SELECT (SELECT marker FROM alarm_incidents WHERE group_key = $1 AND began BETWEEN $2 AND $3
+            ORDER BY began DESC LIMIT 1),
+           (SELECT coalesce(max(group_number), 0) + 1 FROM alarm_incidents WHERE group_key = $1)
+"""
+
+_INSERT_INCIDENT = f"""
+    INSERT INTO alarm_incidents ({_INCIDENT_COLUMNS})
+    SELECT $1, $2 + 1, $3, $4, $5, $6, $7 WHERE {{condition}} ON CONFLICT DO NOTHING RETURNING true
+"""
+_UPDATE_INCIDENT = f"""
+    UPDATE alarm_incidents
+    SET ({_INCIDENT_COLUMNS}, updated_at) = ($1, $2 + 1, $3, $4, $5, $6, $7, now())
+    WHERE marker = $1 AND version = $2 AND {{condition}} RETURNING true
+"""
+_SAVE_STATE = f"""
+    INSERT INTO alarm_states AS old ({_STATE_COLUMNS}) SELECT {{values}} {{source}}
+    ON CONFLICT (marker) DO UPDATE
+    SET ({_STATE_COLUMNS}, updated_at) = ({{values}}, now()) WHERE old.version = {{version}}
+    RETURNING true
+"""
+
+
+def _saving_state(first: int, source: str = "") -> str:
+    """With the state's fields as the parameters from this one on."""
+    values = [f"${first + place}" for place in range(len(AlarmState.__struct_fields__))]
+    version, values[1] = values[1], f"{values[1]} + 1"
+    return _SAVE_STATE.format(values=", ".join(values), source=source, version=version)
+
+
+def _saving_both(statement: str) -> str:
+    unchanged = "coalesce((SELECT version FROM alarm_states WHERE marker = $8), 0) = $9"
+    return (
+        f"WITH saved AS ({statement.format(condition=unchanged)}) {_saving_state(8, 'FROM saved')}"
+    )
+
+
+_SAVE_STATE_ALONE = _saving_state(1)
+_SAVE_INCIDENT_ALONE = _UPDATE_INCIDENT.format(condition="true")
+_SAVE_WITH_NEW, _SAVE_WITH_OLD = _saving_both(_INSERT_INCIDENT), _saving_both(_UPDATE_INCIDENT)
+
+
+class Store(Postgres):
+    def __init__(self) -> None:
+        super().__init__(migrations=Path(__file__).with_name("migrations"), name="incidents")
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    def turn(self, name: str) -> asyncio.Lock:
+        """Makes this worker's calls queue up, where all but one would lose a compare-and-set."""
+        return self._locks.setdefault(name, asyncio.Lock())
+
+    async def state(self, marker: str, alarm_id: str) -> AlarmState:
+        row = await self.fetchrow(_STATE, marker)
+        return AlarmState(*row) if row else AlarmState(marker, 0, alarm_id)
+
+    async def look_up(self, marker: str, state: str = "") -> tuple[Incident | None, bool]:
+        """The incident, and whether any of its alarms fires, other than the one of that state."""
+        if (row := await self.fetchrow(_INCIDENT, marker, state)) is None:
+            return None, False
+        *columns, course, others_firing = row
+        incident = Incident(*columns)
+        incident.course = msgspec.json.decode(course, type=Course)
+        return incident, others_firing
+
+    async def incident(self, marker: str) -> Incident:
+        incident, _ = await self.look_up(marker)
+        if incident is None:
+            raise TransientError(f"the row of {marker} has vanished from alarm_incidents")
+        return incident
+
+    async def with_ticket(self, ticket: str) -> str | None:
+        marker: str | None = await self.fetchval(_WITH_TICKET, ticket)
+        return marker
+
+    async def group(self, key: str, began: datetime, window: float) -> tuple[str | None, int]:
+        """The marker of a group that began near this time, and the number of the key's next."""
+        reach = timedelta(seconds=window)
+        [(marker, number)] = await self.fetch(_GROUP, key, began - reach, began + reach)
+        return marker, number
+
+    async def save(self, state: AlarmState, incident: Incident | None) -> bool:
+        """Both or, if either has changed since it was read, neither."""
+        if incident is None:
+            return bool(await self.fetchval(_SAVE_STATE_ALONE, *astuple(state)))
+        statement = _SAVE_WITH_OLD if incident.version else _SAVE_WITH_NEW
+        return bool(await self.fetchval(statement, *_columns(incident), *astuple(state)))
+
+    async def update(self, marker: str, change: Callable[[Incident], _Result]) -> _Result:
+        """Apply ``change`` to the incident as it is now, which may take several calls."""
+        async with self.turn(marker):
+            while True:
+                result = change(incident := await self.incident(marker))
+                if await self.fetchval(_SAVE_INCIDENT_ALONE, *_columns(incident)):
+                    return result
+
+
+def _columns(incident: Incident) -> tuple[Any, ...]:
+    return *astuple(incident)[:-1], msgspec.json.encode(incident.course).decode()
