@@ -52,7 +52,7 @@ class Calls:
         return error is self._refusal and not self._writes
 
     @contextmanager
-    def _call(self, method: str) -> Iterator[None]:
+    def during(self, method: str) -> Iterator[None]:
         writes = method.upper() not in ("GET", "HEAD")
         self._writes += writes
         try:
@@ -134,7 +134,7 @@ class Http(Dependency):
     ) -> httpx.Response:
         """``accept`` lists more statuses to return. The options are httpx's, such as ``json``."""
         refuse_in_a_replay(self.name)
-        with (_watched.get() or Calls())._call(method):
+        with (_watched.get() or Calls()).during(method):
             return await self._request(method, path, accept, options)
 
     @staticmethod

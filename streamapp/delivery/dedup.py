@@ -7,8 +7,10 @@ from streamapp.delivery.item import Item
 from streamapp.delivery.ports import Markers
 from streamapp.records import (
     VERSION,
+    Filtering,
     Progress,
     encode,
+    filtered_key,
     freed_key,
     progress_key,
     read_done,
@@ -93,7 +95,7 @@ class Deduplicator:
             item.claimed = b""
             if item.marker:
                 self._unwritten[item.done_key] = item.marker
-            elif marker := _progress_marker(item):
+            elif marker := _other_marker(item):
                 self._unwritten[marker[0]] = marker[1]
 
     def written(self, markers: dict[bytes, bytes]) -> None:
@@ -108,20 +110,23 @@ class Deduplicator:
 
 
 def markers_for(items: Sequence[Item]) -> dict[bytes, bytes]:
-    """A done marker for each item that is done, and a progress marker for each that has failed."""
-    failed = [_progress_marker(item) for item in items if not item.marker]
-    return dict(filter(None, failed)) | {
+    """A done marker for each item that is done, and what there is to note about the others."""
+    others = [_other_marker(item) for item in items if not item.marker]
+    return dict(filter(None, others)) | {
         item.done_key: item.marker for item in items if item.marker
     }
 
 
-def _progress_marker(item: Item) -> tuple[bytes, bytes] | None:
+def _other_marker(item: Item) -> tuple[bytes, bytes] | None:
+    """How far an item that has failed has come, or why it was filtered."""
     envelope = item.envelope
     if item.status == "retry":
         owed = Progress(VERSION, envelope.redrive, envelope.attempt + 1)
     elif item.status == "dead":
         applied = item.row and (item.row.redrive, item.row.at)
         owed = Progress(VERSION, envelope.redrive + 1, 1, applied or None)
+    elif item.reason:
+        return filtered_key(envelope.origin), encode(Filtering(VERSION, item.reason))
     else:
         return None
     return progress_key(envelope.origin), encode(owed)
