@@ -2,7 +2,8 @@
 
 The alarms go through RabbitMQ, Kafka and one worker with default settings, to a desk that takes
 100 ms more than the built-in one for each call. The time runs from the first publish to the last
-ticket_ref.
+ticket_ref. There are two storms: in one each alarm gets a ticket or comment of its own, and in the
+other they are grouped by their router.
 """
 
 import argparse
@@ -23,9 +24,9 @@ from tests.support.site import Site
 from tests.support.waiting import until_equal
 
 ALARMS = 1000
-IN_MAINTENANCE = 100
 LATENCY = 0.1
 TARGET = 30.0
+TARGET_SPEEDUP = 5.0
 
 _LINKED = "dashboard_alarm WHERE ticket_ref IS NOT NULL"
 _LINKED_RIGHTLY = """
@@ -56,7 +57,8 @@ class SlowDesk(BuiltinDesk):
         return await super().comment(ticket, note)
 
 
-async def storm(stack: Stack, directory: Path) -> float:
+async def storm(stack: Stack, directory: Path, alarms: int, *, grouped: bool) -> float:
+    in_maintenance = 0 if grouped else alarms // 10
     async with Site(stack, directory) as site, dashboard_feed(site) as publish:
         site.configure(
             {
@@ -65,24 +67,30 @@ async def storm(stack: Stack, directory: Path) -> float:
                 "pipelines.alarms.desk": "benchmarks.alarm_storm:SlowDesk",
                 "pipelines.alarms.installation": "benchmark",
                 "pipelines.alarms.dashboard.create": True,
+                "pipelines.alarms.group.by": ["equipment"] if grouped else [],
             }
         )
         worker = await site.worker()
-        await site.sql("INSERT INTO dashboard_alarm SELECT generate_series(1, $1)", ALARMS)
+        await site.sql("INSERT INTO dashboard_alarm SELECT generate_series(1, $1)", alarms)
         await BuiltinOffice(site).plan(services=["planned"])
         bodies = [
-            body(id, services=["planned" if id <= IN_MAINTENANCE else "other"])
-            for id in range(1, ALARMS + 1)
+            body(id, services=["planned" if id <= in_maintenance else "other"])
+            for id in range(1, alarms + 1)
         ]
 
         started = time.monotonic()
         await publish(*bodies)
-        await until_equal(lambda: site.count(_LINKED), ALARMS, timeout=180)
+        await until_equal(lambda: site.count(_LINKED), alarms, timeout=180)
         seconds = time.monotonic() - started
 
-        assert await site.count(_LINKED_RIGHTLY) == ALARMS
-        assert await site.count("desk_tickets WHERE starts IS NULL") == ALARMS - IN_MAINTENANCE
-        assert await site.count("desk_comments") == IN_MAINTENANCE
+        tickets = await site.sql("SELECT id::text FROM desk_tickets WHERE starts IS NULL")
+        if grouped:
+            assert await site.sql("SELECT DISTINCT ticket_ref FROM dashboard_alarm") == tickets
+            assert len(tickets) == 1
+        else:
+            assert await site.count(_LINKED_RIGHTLY) == alarms
+            assert len(tickets) == alarms - in_maintenance
+            assert await site.count("desk_comments") == in_maintenance
         assert await site.dead_letters("alarms") == []
         await worker.stop()
         site.workers.clear()  # a site prints the logs of those that remain
@@ -92,16 +100,22 @@ async def storm(stack: Stack, directory: Path) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--stack", type=Path, help="the directory of a running local stack")
-    running = parser.parse_args().stack
+    parser.add_argument("--alarms", type=int, default=ALARMS, help="how many in each storm")
+    arguments = parser.parse_args()
+    running, alarms = arguments.stack, arguments.alarms
     with ExitStack() as cleanup:
         directory = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="streamapp-")))
         stack = Stack(running or directory / "stack")
         if not running:
             cleanup.callback(stack.down)
         stack.up()
-        seconds = asyncio.run(storm(stack, directory))
-    print(f"{ALARMS:,} alarms cleared in {seconds:.1f} s (target: under {TARGET:g} s)")
-    raise SystemExit(seconds >= TARGET)
+        separate = asyncio.run(storm(stack, directory, alarms, grouped=False))
+        grouped = asyncio.run(storm(stack, directory, alarms, grouped=True))
+    speedup = separate / grouped
+    print(f"{alarms:,} separate alarms cleared in {separate:.1f} s")
+    print(f"{alarms:,} grouped alarms cleared in {grouped:.1f} s, {speedup:.1f} times as fast")
+    if alarms == ALARMS and (separate >= TARGET or speedup < TARGET_SPEEDUP):
+        raise SystemExit(f"The targets are under {TARGET:g} s, and {TARGET_SPEEDUP:g} times as fast")
 
 
 if __name__ == "__main__":

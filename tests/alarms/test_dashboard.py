@@ -66,4 +66,4 @@ async def test_trace_describes_the_ticket(start):
     assert await trace(bench.message()) == "alarm 7 has no ticket_ref"
     assert await trace(bench.message(body(9))) == "alarm 9 is not in dashboard_alarm"
     ticket = await bench.handle()
-    assert (await trace(bench.message())).startswith(f"ticket {ticket} (open: CRITICAL alarm 7")
+    assert (await trace(bench.message())).startswith(f"opened ticket {ticket} (open: CRITICAL")

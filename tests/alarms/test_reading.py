@@ -113,7 +113,7 @@ def test_a_large_id_is_read_exactly(id):
 def test_only_the_id_and_the_rules_fields_can_cost_a_ticket(field, value, reading):
     alarm = read(body(**{field: value}, loss=math.nan), rules={"phase": []})
     assert getattr(alarm, field) == reading
-    assert Templates(Settings().templates).note(alarm, "m", comment=False).text.encode()
+    assert Templates(Settings().templates).note(alarm, "m", "text").text.encode()
 
 
 def test_a_value_that_is_passed_over_is_logged_once(caplog):
@@ -132,12 +132,12 @@ def test_the_form_of_a_marker_never_changes():
 def test_templates_reach_the_whole_message_and_stay_within_limits():
     settings = Settings(templates={"subject": "{{ message.site }}\n{{ message.no.such }}{{ id }}"})
     alarm = read(body(site="AMS", description="x" * 100_000))
-    note = Templates(settings.templates).note(alarm, "m", comment=False)
+    note = Templates(settings.templates).note(alarm, "m", "text")
     assert (note.subject, len(note.text)) == ("AMS 7 [m]", 30_000)
 
     failing = Templates(Settings(templates={"text": "{{ id + 1 }}"}).templates)
     with pytest.raises(TicketError, match=r"templates\.text"):
-        failing.note(alarm, "m", comment=False)
+        failing.note(alarm, "m", "text")
 
 
 async def match(works, margin=0, **changes):
