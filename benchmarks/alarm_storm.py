@@ -115,7 +115,9 @@ def main() -> None:
     print(f"{alarms:,} separate alarms cleared in {separate:.1f} s")
     print(f"{alarms:,} grouped alarms cleared in {grouped:.1f} s, {speedup:.1f} times as fast")
     if alarms == ALARMS and (separate >= TARGET or speedup < TARGET_SPEEDUP):
-        raise SystemExit(f"The targets are under {TARGET:g} s, and {TARGET_SPEEDUP:g} times as fast")
+        raise SystemExit(
+            f"The targets are under {TARGET:g} s, and {TARGET_SPEEDUP:g} times as fast"
+        )
 
 
 if __name__ == "__main__":
