@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
 
 from pydantic import BeforeValidator, Field, SecretStr, field_validator, model_validator
@@ -20,6 +20,7 @@ def _list(value: object) -> object:
 
 _Name = Annotated[str, Field(min_length=1, pattern=r"^[^\x00]*$")]
 _Values = Annotated[tuple[str, ...], BeforeValidator(_list)]
+_Lower = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 
 _DETAILS = """\
 {{ description }}
@@ -62,9 +63,18 @@ class Rules(Section):
     """The severities that qualify."""
 
 
+class GroupSettings(Section):
+    by: _Values = ()
+    """Alarms that share these join the first one's ticket: keys of `fields`, or paths."""
+    window: Annotated[Duration, Field(ge=1, le=30 * 86400)] = 600.0
+    """How far from the first alarm's time another may begin, and still join."""
+
+
 class DashboardSettings(Section):
+    enabled: bool = True
+    """Without a dashboard, no table of alarms is read or written."""
     url: SecretStr | None = None
-    """The dashboard's PostgreSQL database. Default: `postgres.url`."""
+    """The dashboard's PostgreSQL, MariaDB or MySQL database. Default: `postgres.url`."""
     table: _Name = "dashboard_alarm"
     """The table of alarms, or `schema.table`."""
     id_column: _Name = "id"
@@ -78,9 +88,12 @@ class DashboardSettings(Section):
 
     @field_validator("url")
     @classmethod
-    def _is_postgres(cls, url: SecretStr | None) -> SecretStr | None:
-        if url and not url.get_secret_value().startswith(("postgresql://", "postgres://")):
-            raise ValueError("expected a URL that starts with postgresql://")
+    def _is_known(cls, url: SecretStr | None) -> SecretStr | None:
+        schemes = "postgresql://", "postgres://", "mariadb://", "mysql://"
+        if url and not url.get_secret_value().startswith(schemes):
+            raise ValueError(
+                "expected a URL that starts with postgresql://, mariadb:// or mysql://"
+            )
         return url
 
 
@@ -91,6 +104,14 @@ class TemplateSettings(Section):
     """The text of a new ticket."""
     comment: str = f"An alarm was raised during this maintenance.\n\n{_DETAILS}"
     """The text of a comment on a maintenance ticket."""
+    cleared: str = f"The alarm has cleared.\n\n{_DETAILS}"
+    """The text of the comment for `on_clear`."""
+    escalated: str = f"The severity has risen to {{{{ severity }}}}.\n\n{_DETAILS}"
+    """The text of the comment for `on_escalate`."""
+    refired: str = f"The alarm has fired again.\n\n{_DETAILS}"
+    """The text of the comment for `on_refire`."""
+    joined: str = f"Another alarm has joined this ticket.\n\n{_DETAILS}"
+    """The text of the comment for an alarm that joins a group."""
 
 
 class RtSettings(Section):
@@ -116,6 +137,10 @@ class RtSettings(Section):
     """The custom field of that queue which lists services. Empty if there is none."""
     equipment_field: str = "Equipment"
     """The custom field of that queue which lists equipment. Empty if there is none."""
+    resolved_status: _Name = "resolved"
+    """The status that `on_clear` sets. A ticket in any other inactive one is never reopened."""
+    reopened_status: _Name = "open"
+    """The status that `on_refire` sets."""
 
 
 class Settings(PipelineSettings):
@@ -134,6 +159,21 @@ class Settings(PipelineSettings):
     """The zone of times in a message that have no offset."""
     maintenance_margin: Annotated[Duration, Field(le=30 * 86400)] = 0.0
     """How far outside a maintenance window an alarm still belongs to it."""
+    on_clear: Annotated[Literal["ignore", "comment", "resolve"], _Lower] = "ignore"
+    """What to do when an alarm that has a ticket clears."""
+    on_escalate: Annotated[Literal["ignore", "comment", "priority"], _Lower] = "ignore"
+    """What to do when its severity rises above the highest so far."""
+    on_refire: Annotated[Literal["ignore", "comment", "reopen"], _Lower] = "ignore"
+    """What to do when it fires again after clearing."""
+    reopen_within: Duration = 86400.0
+    """Without a dashboard, a firing this long after the clear gets a ticket of its own."""
+    clear_statuses: _Values = ("CLEAR", "CLEARED", "CLOSED", "RESOLVED")
+    """The statuses which say that an alarm has cleared."""
+    severities: _Values = ("INFO", "WARNING", "MINOR", "MAJOR", "HIGH", "CRITICAL")
+    """The severities, from the lowest to the highest. Any other never counts as a rise."""
+    priorities: dict[str, int] = {}
+    """The ticket's priority for each severity, for `on_escalate`. Default: the desk's own."""
+    group: GroupSettings = GroupSettings()
     fields: Fields = Fields()
     rules: Rules = Rules()
     dashboard: DashboardSettings = DashboardSettings()
@@ -143,6 +183,17 @@ class Settings(PipelineSettings):
     @property
     def attempts(self) -> int:
         return self.retry.max_deliver or 6
+
+    @property
+    def actions(self) -> dict[str, str]:
+        """The `on_` keys that are switched on."""
+        keys = "on_clear", "on_escalate", "on_refire"
+        return {key: action for key in keys if (action := getattr(self, key)) != "ignore"}
+
+    @property
+    def follows(self) -> bool:
+        """Whether an alarm's later messages matter. Without a dashboard they end an occurrence."""
+        return bool(self.actions) or not self.dashboard.enabled
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -157,6 +208,11 @@ class Settings(PipelineSettings):
                 'add a key such as installation = "production". It goes into every marker, so '
                 "it must differ between installations that share a ticket system, and never change"
             )
+        known = [severity.casefold() for severity in self.severities]
+        if len(set(known)) < len(known):
+            raise ValueError("severities names one twice: list each once, the lowest first")
+        if unknown := [it for it in self.priorities if it.casefold() not in known]:
+            raise ValueError(f"priorities names {unknown[0]}: correct it, or add it to severities")
         if self.dashboard.grace and self.attempts == 1:
             raise ValueError("dashboard.grace needs a retry: raise retry.max_deliver")
         return self

@@ -197,6 +197,8 @@ def _identify(pipeline: Pipeline, item: Item) -> None:
         if pipeline.lane:
             message.lane = lane_name(pipeline.lane(message))
         item.done_key = records.done_key(canonical, message.origin, fingerprint)
+        if fingerprint and fingerprint == records.as_bytes(message.origin):
+            item.plain_key = records.done_key(canonical, message.origin)
     except BaseException as error:
         message.identity, item.error = (), _poison(error)
         return
