@@ -3,11 +3,11 @@
 import asyncio
 import inspect
 import time
-from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 from weakref import WeakSet
 
 import asyncpg
@@ -22,6 +22,8 @@ from streamapp.connections.postgres.server import Server, server_for
 from streamapp.dependency import Dependency, Finding, refuse_in_a_replay
 from streamapp.errors import DependencyDown, SetupError, TransientError
 from streamapp.settings.model import PostgresSettings, Settings
+
+_T = TypeVar("_T")
 
 POOL_SECONDS = 60.0
 
@@ -145,20 +147,22 @@ class Postgres(Dependency):
                 yield connection
 
     async def execute(self, query: str, *args: object) -> str:
-        async with self.connection() as connection:
-            return await connection.execute(query, *args)
+        return await self._run(lambda connection: connection.execute(query, *args))
 
     async def fetch(self, query: str, *args: object) -> list[asyncpg.Record]:
-        async with self.connection() as connection:
-            return await connection.fetch(query, *args)
+        return await self._run(lambda connection: connection.fetch(query, *args))
 
     async def fetchrow(self, query: str, *args: object) -> asyncpg.Record | None:
-        async with self.connection() as connection:
-            return await connection.fetchrow(query, *args)
+        return await self._run(lambda connection: connection.fetchrow(query, *args))
 
     async def fetchval(self, query: str, *args: object) -> Any:
+        return await self._run(lambda connection: connection.fetchval(query, *args))
+
+    async def _run(self, statement: Callable[[asyncpg.Connection], Awaitable[_T]]) -> _T:
+        if (level := joining.current.get()) and level.database is self:
+            return await level.run(statement)
         async with self.connection() as connection:
-            return await connection.fetchval(query, *args)
+            return await statement(connection)
 
     async def check(self) -> None:
         for finding in await self.survey():
@@ -207,7 +211,7 @@ class Postgres(Dependency):
     async def _wait_for_slot(self) -> None:
         size = self._options.max_conns
         try:
-            async with asyncio.timeout(POOL_SECONDS):
+            async with asyncio.timeout(POOL_SECONDS) if self._slots.locked() else nullcontext():
                 await self._slots.acquire()
         except TimeoutError:
             raise TransientError(
