@@ -11,6 +11,7 @@ from streamapp.stack import Stack
 from tests.alarms.rt_site import RtSite
 from tests.support.rt import RequestTracker, Unavailable, install
 from tests.support.site import Site
+from tests.support.znuny import start_znuny
 
 # Set it to the directory of a running `streamapp stack up` to save starting the servers.
 STACK_VARIABLE = "STREAMAPP_TEST_STACK"
@@ -41,6 +42,13 @@ def rt(tmp_path_factory):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(str(reason))
     with RequestTracker(tmp_path_factory.mktemp("rt")) as server:
         yield RtSite(server)
+
+
+@pytest.fixture(scope="session")
+def znuny(stack, tmp_path_factory):
+    """Likewise with `xdist_group("znuny")`."""
+    with start_znuny(tmp_path_factory.mktemp("znuny"), stack.postgres_url) as server:
+        yield server
 
 
 @pytest.fixture

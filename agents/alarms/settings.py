@@ -143,6 +143,51 @@ class RtSettings(Section):
     """The status that `on_refire` sets."""
 
 
+class ZnunySettings(Section):
+    url: str
+    """The web service's address, which ends in `/nph-genericinterface.pl/Webservice/NAME`."""
+    user: _Name
+    """The login of the agent that writes the tickets."""
+    password: SecretStr
+    """Its password."""
+    customer: _Name
+    """The login or email address of the customer user whose tickets they are."""
+    ca_file: Path | None = None
+    """The authorities to trust, in place of the system's."""
+    cert_file: Path | None = None
+    """A client certificate, if the server asks for one."""
+    key_file: Path | None = None
+    """Its key, if that is not in the same file."""
+    timeout: Annotated[Duration, Field(gt=0)] = 10.0
+    """How long one request may take."""
+    timezone: ZoneInfo = ZoneInfo("UTC")
+    """The server's `OTRSTimeZone`, in which it keeps the times of maintenance."""
+    queue: _Name = "Incidents"
+    """The queue for new tickets. A sub-queue is written `NOC::Incidents`."""
+    state: _Name = "new"
+    """Their state."""
+    priority: _Name = "3 normal"
+    """Their priority."""
+    type: str = ""
+    """Their type, where `Ticket::Type` is switched on."""
+    marker_field: str = "AlarmMarker"
+    """The dynamic field that shows a ticket to be an alarm's. If empty, only its title does."""
+    maintenance_queue: str = "Maintenance"
+    """The queue of maintenance tickets. Empty if there is none."""
+    start_field: _Name = "WindowStart"
+    """The dynamic field with the start of the work."""
+    end_field: _Name = "WindowEnd"
+    """The one with its end."""
+    services_field: str = "Services"
+    """The one that lists services. Empty if there is none."""
+    equipment_field: str = "Equipment"
+    """The one that lists equipment. Empty if there is none."""
+    resolved_state: _Name = "closed successful"
+    """The state that `on_clear` sets. A ticket in any other closed one is never reopened."""
+    reopened_state: _Name = "open"
+    """The state that `on_refire` sets."""
+
+
 class Settings(PipelineSettings):
     exchange: str | None = "dashboard.notifications"
     """RabbitMQ: the exchange to bind a new queue to."""
@@ -150,7 +195,7 @@ class Settings(PipelineSettings):
     """RabbitMQ: the queue to consume."""
 
     desk: str = "builtin"
-    """The ticket system: `builtin`, `rt`, or `module:factory` for a desk of your own."""
+    """The ticket system: `builtin`, `rt`, `znuny`, or `module:factory` for a desk of your own."""
     desk_options: dict[str, Any] = Field(default={}, repr=False)
     """What that factory is called with, as keyword arguments."""
     installation: _Name | None = None
@@ -179,6 +224,7 @@ class Settings(PipelineSettings):
     dashboard: DashboardSettings = DashboardSettings()
     templates: TemplateSettings = TemplateSettings()
     rt: RtSettings | None = None
+    znuny: ZnunySettings | None = None
 
     @property
     def attempts(self) -> int:
@@ -197,12 +243,18 @@ class Settings(PipelineSettings):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.desk not in ("builtin", "rt") and ":" not in self.desk:
-            raise ValueError('desk must be "builtin", "rt", or "module:factory" for your own')
+        if self.desk not in ("builtin", "rt", "znuny") and ":" not in self.desk:
+            raise ValueError(
+                'desk must be "builtin", "rt", "znuny", or "module:factory" for your own'
+            )
         if self.desk == "rt" and not self.rt:
             raise ValueError('desk = "rt" needs rt.url and rt.token')
         if self.rt and "desk" not in self.model_fields_set:
             raise ValueError('there are rt settings: add desk = "rt", or desk = "builtin"')
+        if self.desk == "znuny" and not self.znuny:
+            raise ValueError('desk = "znuny" needs znuny.url, user, password and customer')
+        if self.znuny and "desk" not in self.model_fields_set:
+            raise ValueError('there are znuny settings: add desk = "znuny", or desk = "builtin"')
         if self.desk != "builtin" and not self.installation:
             raise ValueError(
                 'add a key such as installation = "production". It goes into every marker, so '

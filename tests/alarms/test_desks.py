@@ -6,12 +6,16 @@ import pytest
 
 from agents.alarms.testing import DeskContract
 from tests.alarms.support import BEGAN, HOUR, BuiltinOffice, RtOffice, body, ticket_ref
+from tests.alarms.znuny_office import ZnunyOffice
 
 SECOND = timedelta(seconds=1)
+SERVERS = [pytest.param(it, marks=pytest.mark.xdist_group(it)) for it in ("rt", "znuny")]
 
 
-@pytest.fixture(params=["builtin", pytest.param("rt", marks=pytest.mark.xdist_group("rt"))])
+@pytest.fixture(params=["builtin", *SERVERS])
 def office(request, site):
+    if request.param == "znuny":
+        return ZnunyOffice(site, request.getfixturevalue("znuny"))
     if request.param == "rt":
         return RtOffice(site, request.getfixturevalue("rt"))
     return BuiltinOffice(site)

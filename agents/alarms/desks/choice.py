@@ -6,6 +6,7 @@ import re
 from agents.alarms.desks.builtin import BuiltinDesk
 from agents.alarms.desks.protocol import Desk
 from agents.alarms.desks.rt import RtDesk
+from agents.alarms.desks.znuny import ZnunyDesk
 from agents.alarms.settings import Settings
 from streamapp import SetupError
 
@@ -15,6 +16,8 @@ def desk_for(settings: Settings) -> Desk:
         return BuiltinDesk()
     if settings.desk == "rt" and settings.rt:
         return RtDesk(settings.rt)
+    if settings.desk == "znuny" and settings.znuny:
+        return ZnunyDesk(settings.znuny)
     try:
         desk = pkgutil.resolve_name(settings.desk)(**settings.desk_options)
     except Exception as error:

@@ -15,7 +15,7 @@ from agents.alarms.markers import marker_for
 
 _NOON = datetime(2026, 4, 2, 12, tzinfo=UTC)
 _HOUR = timedelta(hours=1)
-_MARKUP = "<b>{{ 7 * 7 }}</b> *x* [a|b] &amp; '; -- \\ \"%_\" Zürich—日本語"
+_MARKUP = '<b>{{ 7 * 7 }}</b> *x* [a|b] &amp; \'; -- \\ "%_" Zürich—日本語'
 
 
 class Office(ABC):
