@@ -82,6 +82,8 @@ class Pipeline:
     """A content hash. A repeat with another fingerprint reaches the handler, which decides."""
     split: Callable[[bytes], Sequence[bytes]] | None = None
     """Cuts a body that carries several messages into one body for each."""
+    split_early: bool = False
+    """Split before the partition is chosen, so that each part has an order key of its own."""
     read_file: Callable[[BinaryIO], Iterable[bytes]] | None = None
     """The bodies in a file given to ``streamapp send``. Default: its JSON values."""
     identity_fields: Sequence[str] = ()

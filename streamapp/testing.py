@@ -24,7 +24,7 @@ from streamapp.delivery.batch import PartitionDelivery
 from streamapp.delivery.breaker import CircuitBreaker
 from streamapp.delivery.context import Delivery, Timing
 from streamapp.delivery.crashes import CrashJournal
-from streamapp.delivery.decode import partition_key
+from streamapp.delivery.decode import early_parts, partition_key
 from streamapp.delivery.dispatch import Dispatcher
 from streamapp.delivery.intake import Intake
 from streamapp.delivery.memory import InMemoryInbox, InMemoryKafka
@@ -192,11 +192,10 @@ class Harness:
         return await self._run()
 
     def _append(self, envelope: Envelope, body: bytes) -> None:
-        key, topic = partition_key(self._pipeline, envelope, body), self._plan.topics.input
-        self._input.append(
-            LocalRecord(key, body, envelope.as_headers(), topic, 0, len(self._input))
-        )
-        self._unread.append(self._input[-1])
+        for own, part in early_parts(self._pipeline, envelope, body):
+            key, topic = partition_key(self._pipeline, own, part), self._plan.topics.input
+            self._input.append(LocalRecord(key, part, own.as_headers(), topic, 0, len(self._input)))
+            self._unread.append(self._input[-1])
 
     async def _run(self) -> list[Status]:
         """As one assignment of a worker, so that no task outlives the call."""

@@ -1,5 +1,6 @@
 """The alarm pipeline, put together."""
 
+from agents.alarms import alertmanager
 from agents.alarms.dashboard import dashboard_for
 from agents.alarms.desks.choice import desk_for
 from agents.alarms.intents import Intents
@@ -27,6 +28,8 @@ def build(settings: Settings) -> Pipeline:
         "alarms",
         noun="alarm",
         needs=[need for need in needs if need is not None],
+        split=alertmanager.split if settings.format == "alertmanager" else None,
+        split_early=True,
         order_key=reader.alarm_id,
         ordering="retries" if settings.follows else "loose",
         decode=reader.read,

@@ -7,6 +7,7 @@ from zoneinfo import ZoneInfo
 
 from pydantic import BeforeValidator, Field, SecretStr, field_validator, model_validator
 
+from agents.alarms import alertmanager
 from streamapp import Duration, PipelineSettings, Section
 
 
@@ -61,6 +62,10 @@ class Rules(Section):
     """The phases that qualify."""
     severity: _Values = ("CRITICAL", "HIGH", "MAJOR")
     """The severities that qualify."""
+    labels: dict[str, _Values] = {}
+    """The values that qualify for each of an alert's labels, as in `rules.labels.team = ["noc"]`."""
+    annotations: dict[str, _Values] = {}
+    """Likewise for its annotations."""
 
 
 class GroupSettings(Section):
@@ -194,6 +199,8 @@ class Settings(PipelineSettings):
     queue: str | None = "streamapp.alarms"
     """RabbitMQ: the queue to consume."""
 
+    format: Annotated[Literal["dashboard", "alertmanager"], _Lower] = "dashboard"
+    """Whose messages they are. Alertmanager's change some defaults."""
     desk: str = "builtin"
     """The ticket system: `builtin`, `rt`, `znuny`, or `module:factory` for a desk of your own."""
     desk_options: dict[str, Any] = Field(default={}, repr=False)
@@ -241,6 +248,13 @@ class Settings(PipelineSettings):
         """Whether an alarm's later messages matter. Without a dashboard they end an occurrence."""
         return bool(self.actions) or not self.dashboard.enabled
 
+    @model_validator(mode="before")
+    @classmethod
+    def _defaults_of_the_format(cls, values: Any) -> Any:
+        if isinstance(values, dict) and str(values.get("format")).strip().lower() == "alertmanager":
+            return _over(_alertmanager_defaults(values), values)
+        return values
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.desk not in ("builtin", "rt", "znuny") and ":" not in self.desk:
@@ -268,3 +282,20 @@ class Settings(PipelineSettings):
         if self.dashboard.grace and self.attempts == 1:
             raise ValueError("dashboard.grace needs a retry: raise retry.max_deliver")
         return self
+
+
+def _alertmanager_defaults(given: dict[str, Any]) -> dict[str, Any]:
+    """Keys for a dashboard, or for another source, show that one is wanted."""
+    texts = {name: text for name, text in TemplateSettings() if name != "subject"}
+    return {
+        **alertmanager.DEFAULTS,
+        "source": None if given.keys() & {"topic", "subject", "queue", "exchange"} else "http",
+        "dashboard": {"enabled": bool(given.get("dashboard"))},
+        "templates": {name: text + alertmanager.DETAILS for name, text in texts.items()},
+    }
+
+
+def _over(defaults: object, given: object) -> object:
+    if isinstance(defaults, dict) and isinstance(given, dict):
+        return defaults | {key: _over(defaults.get(key), value) for key, value in given.items()}
+    return given

@@ -5,7 +5,7 @@ import contextlib
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -14,7 +14,7 @@ import msgspec
 from streamapp import metrics
 from streamapp.connections.kafka import Kafka, PartlyWritten, overflow
 from streamapp.delivery.crashes import CrashJournal
-from streamapp.delivery.decode import TURN, partition_key
+from streamapp.delivery.decode import TURN, early_parts, partition_key
 from streamapp.delivery.ports import until_confirmed
 from streamapp.dependency import Dependency
 from streamapp.errors import DependencyDown
@@ -75,11 +75,7 @@ class InputProducer:
             defaultdict[int, list[Outgoing]](list),
         )
         pause = time.monotonic() + TURN
-        for envelope, body in arrivals:
-            # A sender chooses these two, and must not be able to make the record too large.
-            if len(envelope.transport_id) > MAX_NAME or len(envelope.subject) > MAX_NAME:
-                envelope.transport_id = envelope.transport_id[:MAX_NAME]
-                envelope.subject = envelope.subject[:MAX_NAME]
+        for envelope, body in self._records(arrivals):
             if len(body) > MAX_BODY:
                 kept = await writer(
                     partial(overflow.keep, self._kafka, self._topics.overflow, body)
@@ -98,6 +94,20 @@ class InputProducer:
             if isinstance(result, BaseException):
                 raise result
         self._bridged.inc(len(arrivals))
+
+    def _records(self, arrivals: Sequence[Arrival]) -> Iterator[Arrival]:
+        pipeline = self._plan.pipeline
+        for envelope, body in arrivals:
+            # A sender chooses these two, and must not be able to make the record too large.
+            if len(envelope.transport_id) > MAX_NAME or len(envelope.subject) > MAX_NAME:
+                envelope.transport_id = envelope.transport_id[:MAX_NAME]
+                envelope.subject = envelope.subject[:MAX_NAME]
+            parts = [(envelope, body)]
+            if pipeline.split and pipeline.split_early:
+                if self._journal.begin_keying(body):
+                    parts = early_parts(pipeline, envelope, body)
+                self._journal.end_keying()
+            yield from parts
 
     async def _append(self, partition: int, unconfirmed: list[Outgoing]) -> None:
         try:

@@ -1,6 +1,7 @@
 """Turns records into messages: decode once, filter, and work out each identity."""
 
 import asyncio
+import contextlib
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NoReturn
@@ -193,6 +194,17 @@ def partition_key(pipeline: Pipeline, envelope: Envelope, body: bytes) -> bytes:
     return _find_key(pipeline, envelope, body)[0]
 
 
+def early_parts(
+    pipeline: Pipeline, envelope: Envelope, body: bytes
+) -> list[tuple[Envelope, bytes]]:
+    """The records to write for a body. It never fails: delivery splits again, and says why."""
+    # The redrive of a dead letter that blocks its key must be found where that key is.
+    if pipeline.split_early and not (envelope.unblocks or records.CUT_HEADER in envelope.headers):
+        with contextlib.suppress(BaseException):
+            return _cut(pipeline, envelope, body, len(records.encode(envelope)))
+    return [(envelope, body)]
+
+
 class _NeedsDecoding(BaseException):
     """No `Exception`, so that an ``order_key`` which catches its own errors lets it pass."""
 
@@ -263,6 +275,12 @@ def _parts(
         raise PermanentError(
             f"the body has {size:,} bytes, and the limit is {MAX_BODY:,}", kind="oversized"
         )
+    return _cut(pipeline, envelope, body, headers)
+
+
+def _cut(
+    pipeline: Pipeline, envelope: Envelope, body: bytes, headers: int
+) -> list[tuple[Envelope, bytes]]:
     bodies = pipeline.split(body) if pipeline.split else ()
     if len(bodies) < 2:
         return [(envelope, body)]

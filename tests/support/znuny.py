@@ -119,9 +119,11 @@ my $application = CGI::Emulate::PSGI->handler(sub {
     local $Kernel::OM = Kernel::System::ObjectManager->new;
     Kernel::GenericInterface::Provider->new->Run;
 });
-my %options = (host => $ARGV[0], port => $ARGV[1], max_workers => 2, max_reqs_per_child => 1e6);
+my %options = (host => $ARGV[0], port => $ARGV[1], max_workers => 1, max_reqs_per_child => 1e6);
 Plack::Loader->load('Starlet', %options)->run($application);
 """
+
+_CLIENT = httpx.Client(timeout=60, trust_env=False, verify=False)
 
 
 class Znuny:
@@ -137,7 +139,7 @@ class Znuny:
     def call(self, operation, **data):
         """As ``PERSON``."""
         login = {"UserLogin": PERSON, "Password": PASSWORD}
-        reply = httpx.post(
+        reply = _CLIENT.post(
             f"{self.url}/{operation}", json=login | data, timeout=60, trust_env=False
         )
         assert reply.is_success and "Error" not in reply.json(), reply.text

@@ -4,7 +4,8 @@ import asyncio
 import ssl
 import time
 from contextlib import suppress
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 import asyncmy
@@ -49,7 +50,8 @@ class Missing(Unavailable):
     """There is no such table or column."""
 
 
-class Result(NamedTuple):
+@dataclass(frozen=True)
+class Result:
     rows: list[Any]
     count: int
     """How many were read or changed."""
@@ -103,10 +105,11 @@ class Client:
             await self._idle.pop(0)[0].ensure_closed()
         if self._idle:
             return self._idle.pop()[0]
-        connection = asyncmy.Connection(autocommit=True, init_command=_SESSION, **self._options)
         try:
             async with asyncio.timeout(CONNECT_TIMEOUT):
-                await connection.connect()
+                connection: asyncmy.Connection = await asyncmy.connect(
+                    autocommit=True, init_command=_SESSION, **self._options
+                )
         except (MySQLError, OSError) as error:
             raise Unavailable(self._name, _reason(error)) from error
         return connection

@@ -37,8 +37,8 @@ class AlarmState(Struct):
 
     def precedes(self, message: Message[Alarm]) -> bool:
         """False for a message that is late, or was heard before."""
-        began = message.value.init_time
-        if began and self.init_time and began != self.init_time:
+        began, starts = message.value.init_time, message.value.starts
+        if began and self.init_time and self.init_time not in (began, *starts):
             return began > self.init_time
         if message.received_at == self.received:
             return message.origin not in self.origins

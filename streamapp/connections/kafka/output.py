@@ -14,7 +14,7 @@ from streamapp.connections.kafka import acls, client, layout
 from streamapp.connections.kafka.foreign import TopicState, look_at, require_name
 from streamapp.connections.kafka.replicas import default_replicas
 from streamapp.connections.kafka.writer import TopicWriter
-from streamapp.delivery.decode import partition_key
+from streamapp.delivery.decode import early_parts, partition_key
 from streamapp.dependency import Finding, ensure
 from streamapp.errors import DependencyDown, PermanentError, SetupError, Unavailable
 from streamapp.output import Output, Send
@@ -183,9 +183,9 @@ class _PipelineInput(Kafka):
                 headers=send.headers,
                 source_key=send.key,
             )
-            key = partition_key(self._target.pipeline, envelope, send.body)
-            record = key, send.body, envelope.as_headers()
-            partitions[records.partition_for(key, count)].append(record)
+            for own, body in early_parts(self._target.pipeline, envelope, send.body):
+                key = partition_key(self._target.pipeline, own, body)
+                partitions[records.partition_for(key, count)].append((key, body, own.as_headers()))
         return partitions
 
     async def _missing(self, resource: str) -> Finding:
