@@ -63,7 +63,7 @@ class Rules(Section):
     severity: _Values = ("CRITICAL", "HIGH", "MAJOR")
     """The severities that qualify."""
     labels: dict[str, _Values] = {}
-    """The values that qualify for each of an alert's labels, as in `rules.labels.team = ["noc"]`."""
+    """The values that qualify for an alert's labels, as in `rules.labels.team = ["noc"]`."""
     annotations: dict[str, _Values] = {}
     """Likewise for its annotations."""
 
