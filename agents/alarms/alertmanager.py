@@ -7,7 +7,7 @@ each threshold, so a warning and a critical alert about one thing often fire tog
 import json
 import re
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from hashlib import blake2b
 from typing import Any
@@ -44,7 +44,7 @@ _NEVER = datetime.min.replace(tzinfo=UTC)
 
 
 def split(body: bytes) -> list[bytes]:
-    """A notification for each alarm. What cannot be read stays whole, for `alarm` to refuse."""
+    """A notification for each alarm. What cannot be read stays whole, for `alerts_in` to refuse."""
     try:
         notification = json.loads(body)
     except (ValueError, RecursionError):
@@ -60,13 +60,11 @@ def split(body: bytes) -> list[bytes]:
     return [json.dumps(part).encode() for part in parts]
 
 
-def alarm(notification: dict[str, Any], rank: Callable[[str], int | None]) -> Alert:
+def alarm(alerts: Sequence[Alert], rank: Callable[[Alert], int | None]) -> Alert:
     """The most severe alert that fires, or the last to resolve, with an id and a description."""
-    alerts = _alerts(notification)
 
     def severity(alert: Alert) -> int:
-        found = rank(str(alert["labels"].get("severity", "")))
-        return -1 if found is None else found
+        return -1 if (found := rank(alert)) is None else found
 
     if firing := [alert for alert in alerts if alert.get("status") != "resolved"]:
         chosen, dated = max(firing, key=severity), min(firing, key=_start)
@@ -88,7 +86,8 @@ def starts(notification: dict[str, Any]) -> tuple[datetime, ...]:
     return tuple(map(_start, notification["alerts"]))
 
 
-def _alerts(notification: dict[str, Any]) -> list[Alert]:
+def alerts_in(notification: dict[str, Any]) -> list[Alert]:
+    """Those of one alarm."""
     alerts = notification.get("alerts")
     if not isinstance(alerts, list):
         problem = 'it has no list of alerts, as format = "alertmanager" expects'

@@ -78,16 +78,17 @@ class Reader:
         """
         document = self._document(message)
         alarm_id = self._id(document)
-        cleared = (_as_text(self._find(document, "status").value) or "").casefold() in self._clears
+        cleared = self._word(document, "status") in self._clears
+        if self._alertmanager:  # an alert keeps its severity, so this one never had a ticket
+            cleared = cleared and self._is_severe(document)
         if not cleared and (objection := self._objection(document)):
             log.debug("Alarm %s needs no ticket: %s", alarm_id, objection)
             return None
-        severity = self._wording(document, "severity")
         return Alarm(
             alarm_id,
             self._wording(document, "status"),
             self._wording(document, "phase"),
-            severity,
+            self._wording(document, "severity"),
             self._wording(document, "description"),
             self._time(document, "init_time"),
             self._time(document, "clear_time"),
@@ -95,7 +96,7 @@ class Reader:
             self._names(document, "equipment"),
             document,
             cleared,
-            self._rank(severity),
+            self._rank(document),
             () if cleared else self._group(document),
             alertmanager.starts(message.json) if self._alertmanager else (),
         )
@@ -110,10 +111,21 @@ class Reader:
     def _document(self, message: Message) -> Document:
         if not isinstance(document := message.json, dict):
             raise PermanentError("the body is JSON, but not an object", kind="poison")
-        return alertmanager.alarm(document, self._rank) if self._alertmanager else document
+        if not self._alertmanager:
+            return document
+        # Where only critical alerts qualify, a warning that goes on must not hide their end.
+        alerts = alertmanager.alerts_in(document)
+        return alertmanager.alarm([*filter(self._is_severe, alerts)] or alerts, self._rank)
 
-    def _rank(self, severity: str) -> int | None:
-        return self._ranks.get(severity.casefold())
+    def _is_severe(self, alert: Document) -> bool:
+        listed = self._rules.get("severity")
+        return not listed or self._word(alert, "severity") in listed
+
+    def _rank(self, document: Document) -> int | None:
+        return self._ranks.get(self._word(document, "severity"))
+
+    def _word(self, document: Document, field: str) -> str:
+        return (_as_text(self._find(document, field).value) or "").casefold()
 
     def _objection(self, document: Document) -> str | None:
         values = {field: self._text(document, field) for field in self._rules}

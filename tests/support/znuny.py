@@ -139,9 +139,7 @@ class Znuny:
     def call(self, operation, **data):
         """As ``PERSON``."""
         login = {"UserLogin": PERSON, "Password": PASSWORD}
-        reply = _CLIENT.post(
-            f"{self.url}/{operation}", json=login | data, timeout=60, trust_env=False
-        )
+        reply = _CLIENT.post(f"{self.url}/{operation}", json=login | data)
         assert reply.is_success and "Error" not in reply.json(), reply.text
         return reply.json()
 
