@@ -25,6 +25,13 @@ def pytest_configure(config):
         config.add_cleanup(Stack(Path(directory)).discard)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if any(mark.args == ("znuny",) for mark in item.iter_markers("xdist_group")):
+            item.add_marker("znuny")
+
+
 @pytest.fixture(scope="session")
 def stack():
     """Shared by all tests, so never stop its servers: use a Proxy or `own_stack`."""
@@ -46,7 +53,7 @@ def rt(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def znuny(stack, tmp_path_factory):
-    """Likewise with `xdist_group("znuny")`."""
+    """Likewise with `xdist_group("znuny")`, which also leaves them to `-m znuny`."""
     with start_znuny(tmp_path_factory.mktemp("znuny"), stack.postgres_url) as server:
         yield server
 

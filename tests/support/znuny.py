@@ -127,8 +127,8 @@ _CLIENT = httpx.Client(timeout=60, trust_env=False, verify=False)
 
 
 class Znuny:
-    def __init__(self, home):
-        self.home = home
+    def __init__(self, home, database_url):
+        self.home, self._database_url = home, database_url
         self.port = ports.free_port()
         path = "otrs/nph-genericinterface.pl/Webservice/streamapp"
         self.url = f"http://{ports.HOST}:{self.port}/{path}"
@@ -147,6 +147,9 @@ class Znuny:
         """Run Perl with Znuny's library, for what the web service cannot do."""
         return self.command("-e", _PRELUDE + code).run(timeout=600)
 
+    async def sql(self, query):
+        return await _query(self._database_url, query)
+
     def command(self, *arguments):
         return Command(["/usr/bin/perl", *arguments], self.home, self._env)
 
@@ -164,13 +167,14 @@ def start_znuny(directory, postgres_url):
     _furnish(home, debian.unpacked_from_non_free("otrs2"))
     config = _CONFIG.format(home=home, name=name, url=urlsplit(postgres_url), timezone=TIMEZONE)
     (home / "Kernel/Config.pm").write_text(config)
+    database_url = f"{postgres_url.rpartition('/')[0]}/{name}"
     _sql(postgres_url, f"CREATE DATABASE {name}")
     try:
         for part in ("schema", "initial_insert", "schema-post"):
             script = (home / f"scripts/database/{part}.postgresql.sql").read_text()
-            _sql(f"{postgres_url.rpartition('/')[0]}/{name}", f"{script};")
+            _sql(database_url, f"{script};")
         _sql(postgres_url, f"ALTER DATABASE {name} SET synchronous_commit = off")
-        server = Znuny(home)
+        server = Znuny(home, database_url)
         server.perl("exit the('Console::Command::Maint::Config::Rebuild')->Execute('--allow-root')")
         server.perl(_SET_UP)
         command = server.command("-e", _SERVER, ports.HOST, str(server.port))

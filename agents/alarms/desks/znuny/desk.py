@@ -18,7 +18,7 @@ from agents.alarms.desks.znuny.service import (
 )
 from agents.alarms.desks.znuny.survey import MAINTENANCE_FIELDS, Survey
 from agents.alarms.settings import ZnunySettings
-from streamapp import DependencyDown, Finding, PermanentError, TransientError
+from streamapp import DependencyDown, Finding, Http, PermanentError, TransientError
 
 _LONGEST_WORD = 30
 """Znuny leaves a longer one out of the index of articles."""
@@ -167,13 +167,16 @@ class ZnunyDesk(Desk):
     async def _write(self, operation: str, **data: object) -> Ticket:
         """Any other error is unclear: Znuny answers 500 after it has made half a ticket."""
         try:
-            reply = await self._service.call(operation, **data)
-        except LoginRefused as error:
-            raise NotWritten(error) from error
+            with Http.watch() as calls:  # its own, since the searches before it are POSTs too
+                reply = await self._service.call(operation, **data)
         except Refused as error:
             with suppress(DependencyDown):
                 await self.survey()  # if a name in the settings has gone, the pipeline holds
             raise NotWritten(error) from error
+        except Exception as error:
+            if isinstance(error, LoginRefused) or calls.refused(error):
+                raise NotWritten(error) from error
+            raise
         if "TicketNumber" not in reply:
             raise TransientError(f"the answer to {operation} names no ticket")
         return reply

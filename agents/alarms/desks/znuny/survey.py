@@ -19,11 +19,25 @@ _KEYS = {
 MAINTENANCE_FIELDS = "start_field", "end_field", "services_field", "equipment_field"
 
 
+class _Created(Exception):
+    """The server took the create that cannot succeed."""
+
+
 class Survey:
     def __init__(self, service: Service, settings: ZnunySettings) -> None:
         self._service, self._settings = service, settings
 
     async def findings(self) -> list[Finding]:
+        try:
+            return await self._findings()
+        except _Created as ticket:
+            doubt = (
+                f"this server is unlike Znuny 6.5, and opened ticket {ticket} for a check: "
+                "close it, and verify the names in pipelines.alarms.znuny yourself"
+            )
+            return [Finding(f"Znuny queue {self._settings.queue}", "warning", doubt)]
+
+    async def _findings(self) -> list[Finding]:
         settings = self._settings
         if refusal := await self._refusal():
             return [self._cannot_create(refusal)]
@@ -78,7 +92,7 @@ class Survey:
         """Why Znuny would refuse such a ticket, besides its attachment."""
         title = "A check by streamapp"
         try:
-            await self._service.call(
+            reply = await self._service.call(
                 "TicketCreate",
                 Ticket=new_ticket(self._settings, title) | changes,
                 Article=article(title, title),
@@ -86,6 +100,5 @@ class Survey:
                 Attachment={"Filename": ""},
             )
         except Refused as refusal:
-            if "Attachment->" not in refusal.reason:
-                return refusal
-        return None
+            return None if "Attachment->" in refusal.reason else refusal
+        raise _Created(reply.get("TicketNumber"))
