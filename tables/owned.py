@@ -55,7 +55,7 @@ class OwnedTables:
             self._tables[partition] = self._open_table(partition)
         while True:
             try:
-                await self._tables[partition].catch_up()
+                await self._tables[partition].recover()
             except DependencyDown as down:
                 log.debug("Cannot recover partition %d yet: %s", partition, down)
                 await asyncio.sleep(1)

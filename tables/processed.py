@@ -36,6 +36,12 @@ class ProcessedTable(Changelog):
         if markers:
             await self.append([(key, value, ()) for key, value in markers.items()])
 
+    async def recover(self) -> None:
+        """`catch_up`, for a table that is not in use yet."""
+        if self.parked:
+            await self.parked.load()
+        await self.catch_up()
+
     def close(self) -> None:
         self.store.close()
         if self.parked:

@@ -12,7 +12,7 @@ from agents.alarms.settings import Settings
 from agents.alarms.templates import Templates
 from agents.alarms.ticketing import Ticketing
 from agents.alarms.tracing import Tracing
-from streamapp import Message, Pipeline
+from streamapp import Filtered, Message, Pipeline
 
 __all__ = ["Settings", "build"]
 
@@ -33,7 +33,7 @@ def build(settings: Settings) -> Pipeline:
         order_key=reader.alarm_id,
         ordering="retries" if settings.follows else "loose",
         decode=reader.read,
-        accept=lambda message: message.value is not None,
+        accept=lambda m: m.value is not None or Filtered(reader.objection(m) or ""),
         identity=lambda message: message.value.identity,
         identity_fields=("id", "init_time"),
         # Any hash of the content would take the second firing in fire, clear, fire for a repeat.
@@ -49,5 +49,5 @@ def build(settings: Settings) -> Pipeline:
         return await work.handle(message)
 
     alarms.restore(work.restore)
-    alarms.trace(Tracing(reader, ticketing, store).trace)
+    alarms.trace(Tracing(ticketing, store).trace)
     return alarms

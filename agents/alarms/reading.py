@@ -131,10 +131,11 @@ class Reader:
         values = {field: self._text(document, field) for field in self._rules}
         for field, value in values.items():
             if value and value.casefold() not in self._rules[field]:
-                return f"its {field} is {value[:100]}, which rules.{field} does not list"
-        for path, allowed in self._tag_rules.items():
+                allowed = ", ".join(sorted(self._rules[field])).upper()
+                return f"its {field} is {value[:100]}, and rules.{field} allows {allowed}"
+        for path, listed in self._tag_rules.items():
             # An alert need not have every label. As in Prometheus, one that it lacks is empty.
-            if (value := self._text(document, path)).casefold() not in allowed:
+            if (value := self._text(document, path)).casefold() not in listed:
                 if not value:
                     self._report(document, path, "a value for the rules to read", "is filtered")
                 return f"its {path} is {value[:100] or 'empty'}, which rules.{path} does not list"

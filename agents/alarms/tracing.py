@@ -5,21 +5,19 @@ from dataclasses import dataclass
 from agents.alarms.desks.protocol import offers
 from agents.alarms.life.state import Incident
 from agents.alarms.life.store import Store
-from agents.alarms.reading import Alarm, Reader
+from agents.alarms.reading import Alarm
 from agents.alarms.ticketing import Ticketing
 from streamapp import Message
 
 
 @dataclass
 class Tracing:
-    reader: Reader
     ticketing: Ticketing
     store: Store | None
 
     async def trace(self, message: Message[Alarm | None]) -> str | None:
         if (alarm := message.value) is None:
-            objection = self.reader.objection(message)
-            return objection and f"no ticket, since {objection}"
+            return None
         ticketing, dashboard = self.ticketing, self.ticketing.settings.dashboard
         if (row := await ticketing.dashboard.row(alarm.id)) is None:
             return f"alarm {alarm.id} is not in {dashboard.table}"

@@ -80,6 +80,9 @@ class Parked(ParkedTopic):
         self._disk = disk
         super().__init__(plan, partition, kafka, Path(), TOMBSTONES)
 
+    async def load(self) -> None:
+        """That takes files and a thread. `catch_up` gives the same store."""
+
     def _open(self) -> ParkedStore:
         if self._source not in self._disk:
             database = sqlite3.connect(":memory:")

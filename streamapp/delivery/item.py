@@ -7,7 +7,7 @@ import msgspec
 
 from streamapp import clock, records
 from streamapp.delivery.crashes import UNWATCHED, Watch
-from streamapp.inbox import Row
+from streamapp.inbox import InboxRow
 from streamapp.message import Message, Status
 from streamapp.pipeline import Pipeline
 from streamapp.records import Done, Envelope, Failure, Progress
@@ -44,6 +44,8 @@ class Item(msgspec.Struct, eq=False):
     """If its fingerprint is its origin: the marker's key from before the pipeline had one."""
     home: bytes = b""
     """The record key that its repeats have, where it differs because the identity is an object."""
+    reason: str = ""
+    """Why it is filtered, if the pipeline says."""
 
     # From deduplication
     done: Done | None = None
@@ -80,7 +82,7 @@ class Item(msgspec.Struct, eq=False):
     status: Status | Literal["skipped", "moved"] | None = None
     """None while it is unfinished. The last two are for records that need no outcome here."""
     error: Exception | None = None
-    row: Row | None = None
+    row: InboxRow | None = None
     """Its inbox row, once that is known to be committed. Only its sends can still fail."""
     marker: bytes | None = None
     """The done marker to write for it."""
@@ -116,7 +118,9 @@ class Item(msgspec.Struct, eq=False):
     def history(self) -> list[Failure]:
         """Its failures, this one included: the first and the latest, so that the size is capped."""
         now = datetime.fromtimestamp(clock.now(), UTC)
-        history = [*self.envelope.history, Failure(self.envelope.attempt, now, self.error_text)]
+        kind = type(self.error).__name__[:100]
+        failure = Failure(self.envelope.attempt, now, self.error_text, kind)
+        history = [*self.envelope.history, failure]
         del history[1 : max(len(history) - records.MAX_HISTORY + 1, 1)]
         return history
 

@@ -11,12 +11,17 @@ from streamapp.records import ENVELOPE_HEADER, PARKED_HEADER, VERSION, Headers, 
 _decode = msgspec.json.Decoder(Parked).decode
 _SIEVE = 2**18
 
-# `keys` and `totals` summarise the entries, so that nothing but a release reads a body.
-_SCHEMA = """
+_ENTRIES = """
 CREATE TABLE IF NOT EXISTS entries (
-    id TEXT NOT NULL UNIQUE, key BLOB, place TEXT, lane TEXT, state TEXT, attempt INTEGER,
+    id TEXT NOT NULL, key BLOB, place TEXT, lane TEXT, state TEXT, attempt INTEGER,
     size INTEGER, parked BLOB, envelope BLOB, body BLOB
-);
+)
+"""
+# `keys` and `totals` summarise the entries, so that nothing but a release reads a body.
+_SCHEMA = f"""
+BEGIN;
+{_ENTRIES};
+CREATE UNIQUE INDEX IF NOT EXISTS ids ON entries (id);
 CREATE INDEX IF NOT EXISTS lines ON entries (key, place, id);
 CREATE TABLE IF NOT EXISTS keys (
     key BLOB PRIMARY KEY, depth INTEGER, id TEXT, place TEXT, lane TEXT, state TEXT,
@@ -54,6 +59,17 @@ END;
 CREATE TRIGGER IF NOT EXISTS key_removed AFTER DELETE ON keys BEGIN
     UPDATE totals SET keys = keys - 1;
 END;
+COMMIT;
+"""
+_COMPACT = """
+DELETE FROM entries WHERE key IS NULL OR rowid NOT IN (SELECT max(rowid) FROM entries GROUP BY id)
+"""
+_SUMMARISE = """
+INSERT INTO keys (key, depth) SELECT key, count(*) FROM entries GROUP BY key;
+UPDATE keys SET (id, place, lane, state) = (
+    SELECT id, place, lane, state FROM entries WHERE key = keys.key ORDER BY place, id LIMIT 1
+);
+UPDATE totals SET (messages, bytes) = (SELECT count(*), coalesce(sum(size), 0) FROM entries);
 """
 # A worker that wakes from a freeze may write what it knew before, so an entry never goes back.
 _PUT = """
@@ -106,11 +122,11 @@ class ParkedStore:
             self._sieve = bytearray(_SIEVE)
         for entry, _ in rows:
             self._sieve[hash(entry.line) % _SIEVE] = 1
-        self._db.executemany("DELETE FROM entries WHERE id = ?", gone)
-        self._db.executemany(_STEP_ASIDE, aside)
-        self._db.executemany(_PUT, [row for _, row in rows])
-        self._db.execute("UPDATE totals SET checkpoint = ?", (checkpoint,))
-        self._db.commit()
+        with self._db:
+            self._db.executemany("DELETE FROM entries WHERE id = ?", gone)
+            self._db.executemany(_STEP_ASIDE, aside)
+            self._db.executemany(_PUT, [row for _, row in rows])
+            self._db.execute("UPDATE totals SET checkpoint = ?", (checkpoint,))
         self._count()
 
     def saved_checkpoint(self) -> bytes | None:
@@ -211,6 +227,29 @@ class ParkedStore:
     def _one(self, query: str, *values: object) -> Any:
         row = self._db.execute(query, values).fetchone()
         return row and row[0]
+
+
+class BulkLoad:
+    """Fills an empty database several times faster than `ParkedStore.apply`, by indexing last."""
+
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self._db = database
+        self._db.execute(_ENTRIES)
+
+    def add(self, records: Iterable[Outgoing]) -> None:
+        rows = []
+        for key, value, headers in records:
+            if found := _row(value, headers):
+                rows.append(found[1])
+            elif key and value is None:
+                rows.append((key.decode(errors="replace"), *[None] * 9))
+        self._db.executemany("INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
+
+    def finish(self, checkpoint: bytes) -> None:
+        """The last record of each id counts, as it would once Kafka had compacted the topic."""
+        self._db.executescript(f"{_COMPACT}; {_SCHEMA}; {_SUMMARISE}")
+        with self._db:
+            self._db.execute("UPDATE totals SET checkpoint = ?", (checkpoint,))
 
 
 def _row(body: bytes | None, headers: Headers) -> tuple[Parked, tuple[object, ...]] | None:

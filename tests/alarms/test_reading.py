@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from types import SimpleNamespace
 
 import pytest
@@ -113,7 +114,7 @@ def test_a_large_id_is_read_exactly(id):
 def test_only_the_id_and_the_rules_fields_can_cost_a_ticket(field, value, reading):
     alarm = read(body(**{field: value}, loss=math.nan), rules={"phase": []})
     assert getattr(alarm, field) == reading
-    assert Templates(Settings().templates).note(alarm, "m", comment=False).text.encode()
+    assert Templates(Settings().templates).note(alarm, "m", "text").text.encode()
 
 
 def test_a_value_that_is_passed_over_is_logged_once(caplog):
@@ -124,6 +125,33 @@ def test_a_value_that_is_passed_over_is_logged_once(caplog):
     assert "'init_time' is 'soon'" in warning
 
 
+@pytest.mark.parametrize(
+    ("path", "complaint"),
+    [
+        ("circuits", "'circuits' is missing"),
+        ("impact.servises", "missing, since impact has no 'servises'"),
+        ("impacts.services", "missing, since the message has no 'impacts'"),
+        ("impact.services.name", r"out of reach, since impact.services is \[.*not an object"),
+        ("impact.services[0]", "missing, since impact has no"),
+        ("description.text", "out of reach, since description is 'Link down'"),
+    ],
+)
+def test_a_path_that_cannot_be_followed_is_reported(path, complaint, caplog):
+    data = body(impact={"services": [{"name": "GEANT-IP"}]})
+    for field in ("id", "severity"):
+        with pytest.raises(PermanentError, match=f"{complaint}.*fields.{field}$"):
+            read(data, fields={field: path})
+    for field in ("services", "init_time", "description"):
+        assert not getattr(read(data, fields={field: path}), field)
+        assert re.search(f"{complaint}.*fields.{field}$", caplog.messages[-1])
+
+
+def test_what_an_alarm_may_lack_is_not_reported(caplog):
+    fields = {"services": "impact.services", "equipment": "a.b.c", "clear_time": "times.end"}
+    data = body(description=..., impact=None, a={"b.c": "rt1.ams"}, times={})
+    assert (read(data, fields=fields).equipment, caplog.messages) == (("rt1.ams",), [])
+
+
 def test_the_form_of_a_marker_never_changes():
     assert marker_for("production", "67890") == "alarm-67890-051ddd4c8bd2"
     assert marker_for("production", "A/b") != marker_for("production", "a.b")
@@ -132,12 +160,12 @@ def test_the_form_of_a_marker_never_changes():
 def test_templates_reach_the_whole_message_and_stay_within_limits():
     settings = Settings(templates={"subject": "{{ message.site }}\n{{ message.no.such }}{{ id }}"})
     alarm = read(body(site="AMS", description="x" * 100_000))
-    note = Templates(settings.templates).note(alarm, "m", comment=False)
+    note = Templates(settings.templates).note(alarm, "m", "text")
     assert (note.subject, len(note.text)) == ("AMS 7 [m]", 30_000)
 
     failing = Templates(Settings(templates={"text": "{{ id + 1 }}"}).templates)
     with pytest.raises(TicketError, match=r"templates\.text"):
-        failing.note(alarm, "m", comment=False)
+        failing.note(alarm, "m", "text")
 
 
 async def match(works, margin=0, **changes):

@@ -8,7 +8,7 @@ from agents.alarms.desks.znuny.service import Service, article
 from agents.alarms.errors import UnclearOutcome
 from agents.alarms.settings import ZnunySettings
 from streamapp import DependencyDown, TransientError
-from tests.alarms.support import body, ticket_ref
+from tests.alarms.support import Bench, body, ticket_ref
 from tests.alarms.znuny_office import ZnunyOffice
 from tests.support.outages import assert_all_done
 from tests.support.proxy import Proxy
@@ -79,14 +79,16 @@ async def test_a_server_that_takes_the_survey_s_create_gets_only_one(office, mon
 
 
 @pytest.mark.parametrize("key", ["queue", "marker_field", "password"])
-async def test_a_refusal_inside_a_200_holds_and_is_not_unclear(office, start, key):
+async def test_a_refusal_inside_a_200_holds_and_is_not_unclear(office, start, site, key):
     right = await start()
-    wrong = await start({f"znuny.{key}": "Nope"})
+    site.configure({f"pipelines.alarms.znuny.{key}": "Nope"})
+    wrong = Bench(site)  # as a worker that started while all was well
     with pytest.raises((TransientError, DependencyDown), match="Znuny refuses") as refusal:
         await wrong.handle()
     assert not isinstance(refusal.value, UnclearOutcome)
     with pytest.raises(DependencyDown, match="correct pipelines.alarms.znuny"):
         await wrong.desk.check()
+    await wrong.close()
     assert [await right.handle()] == [ticket for ticket, _ in await office.tickets()]
 
 
@@ -124,7 +126,7 @@ async def test_half_a_ticket_behind_a_500_is_found(bench, office, monkeypatch):
     with pytest.raises(UnclearOutcome, match="500"):
         await bench.handle()
     [(ticket, _)] = await office.tickets()
-    assert await office.notes(ticket) == []
+    assert not any("Body" in it for it in office.read(ticket).get("Article", []))
     assert await bench.handle(attempt=2) == ticket
     assert len(await office.tickets()) == 1
 

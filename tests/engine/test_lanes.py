@@ -148,7 +148,9 @@ async def test_some_messages_502s_do_not_hold_the_pipeline(failing, holds, caplo
     assert ("Holding hooks" in caplog.text) == holds
 
 
-async def test_failing_retries_do_not_put_fresh_messages_to_sleep():
+async def test_failing_retries_do_not_put_fresh_messages_to_sleep(monkeypatch):
+    now = clock.now()
+    monkeypatch.setattr(clock, "now", lambda: now)  # so that no sleep runs out by itself
     hooks, naps = Hooks({"a": ValueError("500")}, lane=None, retry={"max_deliver": 2}), []
 
     async def nap(seconds):
