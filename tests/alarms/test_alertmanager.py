@@ -162,7 +162,11 @@ def manual(url, token_file):
 async def test_a_real_pair_that_delivers_everything_twice(site, tmp_path):
     (token := tmp_path / "token").write_text("a-secret-token\n")
     address, office = f"127.0.0.1:{claim(site.directory)}", BuiltinOffice(site)
-    options = {"format": "alertmanager", "token_file": str(token), "group": {"by": ["labels.cause"]}}
+    options = {
+        "format": "alertmanager",
+        "token_file": str(token),
+        "group": {"by": ["labels.cause"]},
+    }
     options |= {"on_clear": "resolve", "on_escalate": "priority"}
     site.configure({"pipelines.alarms": options, "ingress.addr": address})
     worker = await site.worker()
@@ -183,7 +187,9 @@ async def test_a_real_pair_that_delivers_everything_twice(site, tmp_path):
     with ExitStack() as servers:
         # They have lost each other, so that each sends everything.
         pair = [
-            servers.enter_context(alertmanager(tmp_path / name, settings, "--cluster.settle-timeout=0s"))
+            servers.enter_context(
+                alertmanager(tmp_path / name, settings, "--cluster.settle-timeout=0s")
+            )
             for name in "ab"
         ]
 
