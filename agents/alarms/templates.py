@@ -17,7 +17,7 @@ from streamapp import SetupError
 MAX_SUBJECT = 200
 MAX_TEXT = 30_000
 
-_VARIABLES = [field.name for field in dataclasses.fields(Alarm)]
+_VARIABLES = [field.name for field in dataclasses.fields(Alarm) if field.name != "starts"]
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _JINJA = ImmutableSandboxedEnvironment(
     undefined=ChainableUndefined, finalize=lambda value: "" if value is None else value

@@ -175,7 +175,8 @@ async def test_a_real_pair_that_delivers_everything_twice(site, tmp_path):
     async def tickets():
         query = """
             SELECT status, array(
-                SELECT split_part(subject, ':', 1) FROM desk_comments WHERE ticket_id = t.id ORDER BY id
+                SELECT split_part(subject, ':', 1) FROM desk_comments
+                WHERE ticket_id = t.id ORDER BY id
             ) FROM desk_tickets t ORDER BY id
         """
         return await site.sql(query)

@@ -86,7 +86,7 @@ async def test_a_refusal_inside_a_200_holds_and_is_not_unclear(office, start, si
     with pytest.raises((TransientError, DependencyDown), match="Znuny refuses") as refusal:
         await wrong.handle()
     assert not isinstance(refusal.value, UnclearOutcome)
-    with pytest.raises(DependencyDown, match="correct pipelines.alarms.znuny"):
+    with pytest.raises(DependencyDown, match=r"correct pipelines\.alarms\.znuny"):
         await wrong.desk.check()
     await wrong.close()
     assert [await right.handle()] == [ticket for ticket, _ in await office.tickets()]

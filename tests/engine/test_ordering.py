@@ -224,6 +224,17 @@ async def test_the_limit_on_parts(count, statuses):
     assert all(letter.kind == "oversized" for letter in shop.harness.dead_letters)
 
 
+async def test_parts_that_are_split_early_have_keys_of_their_own():
+    shop = Shop("strict", split=bytes.split, split_early=True)
+    await shop.harness.send(b'{"id":"a1","refused":true} {"id":"a2"} junk {"id":"b1"}')
+    assert (shop.done, shop.harness.parked) == (["b1"], 1)
+    letters = {letter.origin: letter for letter in shop.harness.dead_letters}
+    assert letters.keys() == {"test:1#1", "test:1#3"}
+    await shop.harness.redrive(letters["test:1#1"], body={"id": "a1"})
+    await shop.harness.replay()
+    assert shop.done == ["b1", "a1", "a2"]
+
+
 async def test_large_headers_lower_the_limit_on_parts():
     shop = Shop("strict", identity=None, order_key=lambda m: "a", split=bytes.split)
     headers = {"Note": "x" * 30_000}
