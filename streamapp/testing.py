@@ -39,7 +39,7 @@ from streamapp.settings.load import validate
 from streamapp.settings.model import PostgresSettings, Settings
 from streamapp.settings.pipeline import PipelineSettings
 from streamapp.settings.plans import make_plan
-from streamapp.text import read_text
+from streamapp.text import json_values, read_text
 
 __all__ = ["Harness"]
 
@@ -146,16 +146,20 @@ class Harness:
 
     async def send_exported(self, path: str | os.PathLike[str]) -> list[Status]:
         """Deliver the dead letters in a file from ``streamapp dlq export``, as they first came."""
-        for number, line in enumerate(read_text(Path(path)).split("\n"), 1):
-            if line.strip():
-                try:
-                    letter = msgspec.json.decode(line, type=DeadLetter)
-                except ValueError as error:
-                    raise SetupError(
-                        f"{path}, line {number}, is no exported dead letter: {error}"
-                    ) from None
-                first = msgspec.structs.replace(letter.redriven(), redrive=0, repairs="")
-                self._append(first, letter.exact_body())
+        text = read_text(Path(path))
+        try:
+            letters = [
+                msgspec.json.decode(value, type=DeadLetter)
+                for values, _ in json_values(text)
+                for value in values
+            ]
+        except (ValueError, RecursionError) as error:
+            raise SetupError(f"{path} is no export of dead letters: {error}") from None
+        if not letters:
+            raise SetupError(f"{path} holds no dead letter")
+        for letter in letters:
+            first = msgspec.structs.replace(letter.redriven(), redrive=0, repairs="")
+            self._append(first, letter.exact_body())
         return await self._run()
 
     async def replay(self) -> list[Status]:

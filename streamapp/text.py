@@ -4,6 +4,7 @@ import codecs
 import io
 import json
 import os
+import re
 from collections.abc import Iterator
 from functools import partial
 from itertools import chain
@@ -12,6 +13,9 @@ from typing import Any, BinaryIO
 
 _HEAD = 8
 _CHUNK = 64 * 1024
+_DECODER = json.JSONDecoder()
+_SPACE = re.compile(r"\s*")
+_TO_NEXT_ITEM = re.compile(r"\s*,?\s*")
 
 
 def encoding_of(head: bytes) -> str:
@@ -32,6 +36,30 @@ def read_text(path: Path, limit: int = -1, errors: str = "strict") -> str:
     """At most ``limit`` characters, with plain line ends. Raises `OSError` or `UnicodeError`."""
     with open(os.path.expanduser(path), "rb") as file:
         return io.TextIOWrapper(as_utf8(file), "utf-8", errors).read(limit)
+
+
+def json_values(text: str) -> Iterator[tuple[list[str], int]]:
+    """The text of each JSON value, or of a list's items, and where it ends. It may span lines.
+
+    Raises `ValueError` or `RecursionError` on reaching one that is malformed.
+    """
+    end = 0
+    while (start := _skip(_SPACE, text, end)) < len(text):
+        value, end = _DECODER.raw_decode(text, start)
+        is_list = isinstance(value, list)
+        yield (list(_items(text, start, len(value))) if is_list else [text[start:end]]), end
+
+
+def _items(text: str, bracket: int, count: int) -> Iterator[str]:
+    end = bracket + 1
+    for _ in range(count):
+        start = _skip(_TO_NEXT_ITEM, text, end)
+        _, end = _DECODER.raw_decode(text, start)
+        yield text[start:end]
+
+
+def _skip(pattern: re.Pattern[str], text: str, start: int) -> int:
+    return found.end() if (found := pattern.match(text, start)) else start
 
 
 def _transcode(file: BinaryIO) -> Iterator[bytes]:

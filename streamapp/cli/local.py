@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from streamapp.cli.options import json_option
-from streamapp.cli.shared import print_json, print_table, run
+from streamapp.cli.shared import print_json, print_table, quiet_logs, run
 from streamapp.errors import SetupError
 from streamapp.provision import inspect
 from streamapp.settings.load import DEFAULT_FILE, load
@@ -42,6 +42,7 @@ def up(directory: Path, as_json: bool) -> None:
 
     If ./streamapp.toml names DIR as its `stack`, that file's pipelines are provisioned instead.
     """
+    quiet_logs()
     servers = Stack(directory)
     servers.up()
     config = write_settings(servers)

@@ -11,7 +11,6 @@ from collections.abc import Iterator, Sequence
 from typing import BinaryIO
 
 import click
-import msgspec
 
 from streamapp.bridges.base import Bridge, InputProducer, Label
 from streamapp.bridges.sources import bridge_for
@@ -23,13 +22,10 @@ from streamapp.errors import StreamappError
 from streamapp.records import MAX_HEADERS, VERSION, Envelope, as_text, bounded_source_key, size_of
 from streamapp.redaction import printable
 from streamapp.settings.plans import Plan, load_plan
-from streamapp.text import as_utf8
+from streamapp.text import as_utf8, json_values
 
 MAX_DOCUMENT = 16 * 2**20
 """The largest line, or JSON value that spans lines."""
-_DECODER = json.JSONDecoder()
-_ITEMS = msgspec.json.Decoder(list[msgspec.Raw])
-_NOT_SPACE = re.compile(r"\S")
 _CHUNK_COUNT = 500
 _CHUNK_BYTES = 4 * 2**20
 
@@ -158,20 +154,17 @@ def _documents(text: str) -> list[bytes]:
     """Values that may span lines, with a list standing for its items."""
     _encode(text)
     bodies: list[bytes] = []
-    end = 0
-    while following := _NOT_SPACE.search(text, end):
-        start = following.start()
-        try:
-            value, end = _DECODER.raw_decode(text, start)
-            body = _encode(text[start:end])
-            bodies += map(bytes, _ITEMS.decode(body)) if isinstance(value, list) else [body]
-        except (ValueError, RecursionError) as error:
-            if text.startswith(("[", "{\n"), start):
-                raise StreamappError(f"the file is not valid JSON: {error}") from None
-            # A broken line among lines.
-            return bodies + [
-                _line(line.strip()) for line in text[start:].split("\n") if line.strip()
-            ]
+    read = 0
+    try:
+        for values, end in json_values(text):
+            bodies += map(_encode, values)
+            read = end
+    except (ValueError, RecursionError) as error:
+        rest = text[read:].lstrip()
+        if rest.startswith(("[", "{\n")):
+            raise StreamappError(f"the file is not valid JSON: {error}") from None
+        # A broken line among lines.
+        bodies += [_line(line.strip()) for line in rest.split("\n") if line.strip()]
     return bodies
 
 

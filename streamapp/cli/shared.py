@@ -24,9 +24,13 @@ from streamapp.settings.model import LogSettings, Settings
 _T = TypeVar("_T")
 
 
-def load_settings() -> Settings:
+def quiet_logs() -> None:
     logs.set_up(LogSettings(level="warning"))
     logging.getLogger("streamapp.delivery").setLevel(logging.ERROR)
+
+
+def load_settings() -> Settings:
+    quiet_logs()
     return load()
 
 

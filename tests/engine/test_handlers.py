@@ -207,6 +207,14 @@ async def test_an_exported_dead_letter_becomes_a_test(tmp_path):
     assert await test.send_exported(tmp_path / "failed.jsonl") == ["dead"]
     assert test.dead_letters[0].error == "'amount'"
 
+    pretty = msgspec.json.format(encode(production.dead_letters))  # as from `jq --slurp`
+    (tmp_path / "failed.json").write_bytes(pretty)
+    test = Harness(orders, retry={"max_deliver": 1})
+    assert await test.send_exported(tmp_path / "failed.json") == ["dead"]
+    (tmp_path / "failed.json").write_text("")
+    with pytest.raises(SetupError, match="holds no dead letter"):
+        await test.send_exported(tmp_path / "failed.json")
+
 
 TYPED = """
 from dataclasses import dataclass

@@ -103,6 +103,8 @@ def test_init_writes_a_file_that_loads_with_the_default_schedules(tmp_path):
         (b'{"id": 1\n\xff junk\n{"id": 2}', [b'{"id": 1', b"\xff junk", b'{"id": 2}']),
         (b'{"a": {"b": 1}\n}', [b'{"a": {"b": 1}\n}']),
         (b"[[1], [2]]", [b"[1]", b"[2]"]),
+        (b'[ {"load": NaN} , -Infinity ]', [b'{"load": NaN}', b"-Infinity"]),
+        (b"[]\n[1.10]\n{junk", [b"1.10", b"{junk"]),
     ],
 )
 def test_send_reads_json_as_people_save_it(saved, bodies):
