@@ -244,7 +244,14 @@ def as_bytes(body: object) -> bytes:
     """A body is bytes, text, or anything else as JSON."""
     if isinstance(body, bytes | bytearray | memoryview):
         return bytes(body)
-    return body.encode() if isinstance(body, str) else msgspec.json.encode(body)
+    return body.encode() if isinstance(body, str) else msgspec.json.encode(body, enc_hook=_dump)
+
+
+def _dump(model: object) -> object:
+    """A pydantic model, under the names by which a typed handler reads it."""
+    if not hasattr(model, "model_dump_json"):
+        raise TypeError(f"a {type(model).__name__} cannot be written as JSON")
+    return msgspec.Raw(model.model_dump_json(by_alias=True))
 
 
 def as_text(value: object) -> str:

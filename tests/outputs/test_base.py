@@ -2,6 +2,7 @@
 
 import msgspec
 import nats
+import pydantic
 import pytest
 
 from streamapp import Kafka, Nats, PermanentError, Rabbit, SetupError
@@ -25,6 +26,16 @@ async def test_an_intercepted_send_needs_no_server_and_can_be_stored(output, tak
     assert msgspec.json.decode(msgspec.json.encode(taken), type=list[Send]) == taken
     with pytest.raises(SetupError, match="must be listed in its pipeline's needs"):
         await output.deliver(taken)
+
+
+async def test_a_typed_handlers_value_can_be_sent_on(taken):
+    class Paid(pydantic.BaseModel):
+        order_id: int = pydantic.Field(alias="orderId")
+
+    await Kafka("a").send({"events": [Paid(orderId=7)]})
+    assert taken == [Send(b'{"events":[{"orderId":7}]}')]
+    with pytest.raises(TypeError, match="object cannot be written as JSON"):
+        await Kafka("a").send(object())
 
 
 @pytest.mark.parametrize(

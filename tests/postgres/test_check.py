@@ -202,6 +202,33 @@ async def test_what_has_worked_is_an_outage_while_others_succeed_but_not_for_eve
         await run(shop.execute(INSERT, "a"))
 
 
+async def test_a_call_that_fails_as_an_outage_ends_is_not_blamed_for_it(site, shop):
+    async def work():
+        try:
+            await shop.execute("TABLE shop.unused")
+        finally:
+            await site.sql(f"GRANT SELECT ON shop.unused TO {site.name};")
+            await run(shop.execute("TABLE shop.unused"))
+
+    with pytest.raises(Unavailable):
+        await run(work())
+
+
+async def test_a_lock_that_has_used_up_a_calls_time_is_an_outage(site, shop):
+    inserted = asyncio.Event()
+
+    async def work():
+        await shop.execute(INSERT, "a")
+        inserted.set()
+        await asyncio.Event().wait()
+
+    async with holding(site.postgres_url, "LOCK shop.orders"):
+        call = asyncio.create_task(run(work(), inserted.is_set))
+        await eventually(lambda: shop._link.obstacles._awaited)
+    with pytest.raises(Unavailable):
+        await call
+
+
 async def test_ten_new_messages_in_a_row_are_an_outage_despite_an_earlier_success(shop):
     await run(shop.execute("SELECT 1"))
     for error in [TransientError] * 9 + [Unavailable]:

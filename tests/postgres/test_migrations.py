@@ -21,6 +21,14 @@ async def test_workers_that_start_together_apply_each_file_once(site, open_datab
     assert await site.sql("SELECT id, note, total FROM orders") == []
 
 
+async def test_pipelines_that_share_migrations_are_warned(site, open_database, folder):
+    database = open_database(folder)
+    database.configure(site.settings, "invoices")
+    *_, warning = await database.survey()
+    assert warning.state == "warning"
+    assert "recorded for the last, invoices" in warning.detail
+
+
 async def test_a_vanished_table_fails_the_check_and_comes_back(site, open_database, folder):
     database = open_database(folder)
     await provision(database)

@@ -53,6 +53,7 @@ class Postgres(Dependency):
         self._url = SecretStr(url) if isinstance(url, str) else url
         self._migrations = _locate(Path(migrations)) if migrations else None
         self._pipeline = ""
+        self._sharers: set[str] = set()
         self._schemas: dict[Path, Schema] = {}
         self._settings: PostgresSettings | None = None
         self._linked: _Link | None = None
@@ -68,6 +69,7 @@ class Postgres(Dependency):
                 raise SetupError(f"pipeline {pipeline} needs PostgreSQL: set postgres.url")
             self._adopt(settings.postgres)
         if self._migrations:
+            self._sharers.add(pipeline)
             self._schemas[self._migrations] = Schema(self._migrations, pipeline, self.name)
         self._export_metrics()
 
@@ -178,11 +180,19 @@ class Postgres(Dependency):
         except BaseException:
             pool.drop_idle()  # they lead to the same silent or demoted server
             raise
-        return [
+        findings = [
             schema.survey(applied, partial(self._migrate, schema))
             for schema, applied in zip(schemas, looks, strict=False)
             if applied is not None
         ]
+        if len(self._sharers) > 1:
+            detail = (
+                f"{', '.join(sorted(self._sharers))} share one Postgres. Its migrations are "
+                f"recorded for the last, {self._pipeline}, and run again if another comes last: "
+                "give the other pipelines a Postgres() of their own, without migrations"
+            )
+            findings.append(Finding(f"{self.name} migrations", "warning", detail))
+        return findings
 
     async def close(self) -> None:
         if self._linked:

@@ -75,6 +75,7 @@ class _Mishap(NamedTuple):
     """A statement's error, which the call may yet catch."""
 
     cause: BaseException
+    statement: str
     obstacle: Obstacle
     """Without a reason it is a mere suspicion, for its probe to confirm."""
 
@@ -110,14 +111,22 @@ class Obstacles:
         except BaseException as error:
             if mishap := self._learn(connection, error):
                 mishaps.append(mishap)
-                del mishaps[:-_MOST_MISHAPS]
             raise
+        else:
+            if self._awaited and connection in self._awaited:
+                # The lock has gone, but may have left the call too little time.
+                mishaps.append(_Mishap(TimeoutError(), "", self._awaited[connection]))
         finally:
+            del mishaps[:-_MOST_MISHAPS]
             if self._awaited:
                 self._awaited.pop(connection, None)
             if len(self._worked) > _MOST_STATEMENTS:
                 self._worked.clear()
             self._worked |= connection.worked
+
+    def is_familiar(self, statement: str) -> bool:
+        # No message chooses the inbox. Of a COPY, which leaves no text, nothing is known.
+        return hash(statement) in self._worked or not statement or "streamapp.inbox" in statement
 
     def close(self) -> None:
         if self._watcher:
@@ -145,9 +154,7 @@ class Obstacles:
             obstacle = Obstacle("", partial(self._rehearse, statement, None))
         else:
             return None
-        # No message chooses the inbox. Of a COPY, which leaves no text, nothing is known.
-        familiar = worked or not statement or "streamapp.inbox" in statement
-        return _Mishap(cause, obstacle._replace(familiar=familiar))
+        return _Mishap(cause, statement, obstacle)
 
     async def _watch(self) -> None:
         """Sees the locks that no rehearsal meets: those of triggers, foreign keys and COPY."""
@@ -188,6 +195,7 @@ class _Call(Review):
         self.mishaps: list[_Mishap] = []
         self._name = obstacles.name
         self._blame = obstacles.blame
+        self._is_familiar = obstacles.is_familiar
 
     def succeeded(self) -> None:
         self._blame.note_success()
@@ -211,14 +219,16 @@ class _Call(Review):
 
     async def _behind(self, error: Exception) -> Obstacle | None:
         chain = list(causes(as_exception(error)))
-        for cause, obstacle in reversed(self.mishaps):
+        for cause, statement, obstacle in reversed(self.mishaps):
             timed_out = isinstance(error, HandlerTimeout) and isinstance(cause, INTERRUPTIONS)
             if cause in chain or timed_out:
                 reason: str | None = obstacle.reason
                 if obstacle.probe and not reason:
                     with suppress(StreamappError, *faults.DRIVER_ERRORS):  # the check will say why
                         reason = await obstacle.probe()
-                return obstacle._replace(reason=reason) if reason else None
+                # Asked only now, since the calls that succeed as an outage ends make it so.
+                familiar = self._is_familiar(statement)
+                return Obstacle(reason, obstacle.probe, familiar) if reason else None
         return None
 
     def _outage(self, obstacle: Obstacle, error: Exception) -> Exception:
