@@ -1,10 +1,13 @@
 """One partition of the parked topic, and the SQLite file that caches it."""
 
+import asyncio
 import contextlib
 import logging
+import os
 import shutil
 import sqlite3
-from collections.abc import Iterator, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +15,8 @@ import msgspec
 
 from streamapp import clock
 from streamapp.connections.kafka import Kafka
-from streamapp.delivery.parked_store import ParkedStore
-from streamapp.errors import SetupError
+from streamapp.delivery.parked_store import BulkLoad, ParkedStore
+from streamapp.errors import DependencyDown, SetupError
 from streamapp.records import Outgoing, encode
 from streamapp.settings.plans import Plan
 from tables.changelog import Changelog, Checkpoint
@@ -22,6 +25,7 @@ from tables.store import failure
 log = logging.getLogger(__name__)
 
 _FORMAT = "v1"
+_FILE = "parked.db"
 _PRAGMAS = """
 PRAGMA page_size = 16384;
 PRAGMA locking_mode = EXCLUSIVE;
@@ -29,6 +33,13 @@ PRAGMA journal_mode = WAL;
 PRAGMA synchronous = NORMAL;
 PRAGMA wal_autocheckpoint = 4000;
 PRAGMA journal_size_limit = 67108864;
+PRAGMA cache_size = -8192;
+"""
+# The file has a name of its own until it is complete and on disk, so it needs no journal.
+_LOADING_PRAGMAS = """
+PRAGMA page_size = 16384;
+PRAGMA journal_mode = OFF;
+PRAGMA synchronous = OFF;
 PRAGMA cache_size = -8192;
 """
 
@@ -61,6 +72,33 @@ class ParkedTopic(Changelog):
         if saved and clock.now() - saved.at > (tombstones or 0) / 2:
             self._clear()
 
+    async def load(self) -> None:
+        """Fill an empty store in bulk. It replaces ``store``, so call it before that is in use."""
+        if self._checkpoint():
+            return
+        path, saved = self._folder / "loading.db", b""
+        path.unlink(missing_ok=True)
+        bulk = BulkLoad(database := self._connect(path, _LOADING_PRAGMAS))
+
+        def add(records: Sequence[Outgoing], checkpoint: Checkpoint) -> None:
+            nonlocal saved
+            bulk.add(records)
+            saved = encode(_Saved(*checkpoint, clock.now()))
+
+        def finish() -> None:
+            bulk.finish(saved)
+            with path.open("rb") as file:
+                os.fsync(file.fileno())
+
+        with _failing_clearly(self._folder), contextlib.closing(database):
+            with contextlib.suppress(DependencyDown):  # `catch_up` goes on from there
+                await self._read(add)
+            if saved:
+                await _in_a_thread(database, finish)
+                self.store.close()
+                path.replace(self._folder / _FILE)
+                self.store = self._open()
+
     def _saved(self) -> _Saved | None:
         saved = self.store.saved_checkpoint()
         return msgspec.json.decode(saved, type=_Saved) if saved else None
@@ -81,11 +119,27 @@ class ParkedTopic(Changelog):
 
     def _open(self) -> ParkedStore:
         with _failing_clearly(self._folder):
+            return ParkedStore(self._connect(self._folder / _FILE, _PRAGMAS))
+
+    def _connect(self, path: Path, pragmas: str) -> sqlite3.Connection:
+        with _failing_clearly(self._folder):
             self._folder.mkdir(parents=True, exist_ok=True)
-            database = sqlite3.connect(self._folder / "parked.db", factory=_Database)
+            database = sqlite3.connect(path, factory=_Database, check_same_thread=False)
             database.folder = self._folder
-            database.executescript(_PRAGMAS)
-            return ParkedStore(database)
+            database.executescript(pragmas)
+            return database
+
+
+async def _in_a_thread(database: sqlite3.Connection, work: Callable[[], None]) -> None:
+    """Cancellation interrupts the statements, and waits until the database may be closed."""
+    cancelled = threading.Event()
+    database.set_progress_handler(cancelled.is_set, 1_000_000)
+    working = asyncio.ensure_future(asyncio.to_thread(work))
+    try:
+        await asyncio.shield(working)
+    finally:
+        cancelled.set()
+        await asyncio.gather(working, return_exceptions=True)
 
 
 class _Database(sqlite3.Connection):

@@ -117,7 +117,7 @@ async def _temporary_table(
         where = plan, partition, kafka, Path(directory)
         parked = ParkedTopic(*where, tombstones=None) if parks else None
         with contextlib.closing(ProcessedTable(*where, lifetime=None, parked=parked)) as table:
-            await table.catch_up()
+            await table.recover()
             yield table
 
 
