@@ -21,6 +21,8 @@ class PermanentError(StreamappError):
     """Trying again cannot help. ``kind`` labels the dead letter."""
 
     kind = "permanent"
+    message_id = ""
+    """A decoder may set it, to name a message whose identity it cannot read."""
 
     def __init__(self, reason: str, *, kind: str = "permanent") -> None:
         super().__init__(reason)

@@ -391,6 +391,8 @@ class DeadLetter(msgspec.Struct, tag="dead_letter", kw_only=True):
     attempts: list[Failure]
     partition: int
     key_base64: str | None
+    message_id: str = ""
+    """Of a message that has no identity because it is unreadable, if its error could tell."""
     traceback: str = ""
     """Of an exception that nobody foresaw."""
     blocks: bool = False
@@ -667,6 +669,8 @@ class JobReport(msgspec.Struct, kw_only=True):
     seen: int = 0
     done: int = 0
     skipped: dict[str, int] = {}
+    reason: str = ""
+    force: bool = False
 
 
 class JobStop(msgspec.Struct, tag="stop", kw_only=True):

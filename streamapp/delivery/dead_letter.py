@@ -53,6 +53,7 @@ async def dead_letter(item: Item, partition: int, producer: Producer) -> DeadLet
         origin=envelope.origin,
         first_received=envelope.received,
         identity=[part[: records.MAX_KEY] for part in message.identity[:16]],
+        message_id=records.as_text(getattr(item.error, "message_id", ""))[: records.MAX_KEY],
         redrive=envelope.redrive,
         repairs=envelope.repairs,
         force=envelope.force,
