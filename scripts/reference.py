@@ -24,7 +24,10 @@ MARK = "<!-- scripts/reference.py writes everything below this line. -->\n"
 TLS = KafkaSettings.model_fields["tls"].annotation
 # Sets of options that several commands share, each with a command that has them.
 SHARED = {
-    "FILTERS": ("dlq list", {"pipeline", "kind", "status", "since", "until", "text"}),
+    "FILTERS": (
+        "dlq list",
+        {"about", "pipeline", "kind", "status", "since", "until", "text", "job", "as_of"},
+    ),
     "ACTION OPTIONS": ("dlq discard", {"everything", "reason", "by", "dry_run"}),
 }
 

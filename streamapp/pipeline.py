@@ -17,6 +17,7 @@ BatchHandler: TypeAlias = Callable[
 Restorer: TypeAlias = Callable[[Sequence[Message]], Awaitable[int | None]]
 Observer: TypeAlias = Callable[[Sequence[Outcome]], Awaitable[None]]
 Tracer: TypeAlias = Callable[[Message], Awaitable[str | None]]
+Lookup: TypeAlias = Callable[[Message], Awaitable[str | bytes | None]]
 
 _Handler = TypeVar("_Handler", bound=Handler)
 _BatchHandler = TypeVar("_BatchHandler", bound=BatchHandler)
@@ -34,6 +35,7 @@ class Steps:
     republish: Restorer | None = None
     observe: Observer | None = None
     trace: Tracer | None = None
+    stored: Lookup | None = None
 
     async def call(self, messages: Sequence[Message]) -> Sequence[Result | Exception]:
         """Whichever handler there is. A plain one is given a single message."""
@@ -139,6 +141,10 @@ class Pipeline:
     def trace(self, function: Tracer) -> Tracer:
         """Describe the row or ticket that a message led to, for ``streamapp trace``."""
         return self._register("trace", function)
+
+    def stored(self, function: Lookup) -> Lookup:
+        """Fetch the body that is stored in a message's place, to show beside a ``conflict``."""
+        return self._register("stored", function)
 
     def _name_of(self, function: Callable[..., object]) -> str:
         name = getattr(function, "__qualname__", repr(function))

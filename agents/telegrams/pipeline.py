@@ -96,6 +96,10 @@ def build(settings: Settings) -> Pipeline:
     async def trace(message: Message) -> str | None:
         return await store.describe(Row.of(message)) if message.value else None
 
+    @telegrams.stored
+    async def stored(message: Message) -> str | None:
+        return await store.rival(Row.of(message))
+
     @telegrams.observe
     async def observe(outcomes: Sequence[Outcome]) -> None:
         metrics.SERIES.count(outcomes)

@@ -91,6 +91,10 @@ SELECT (SELECT stored_at FROM aviation.streamapp_keys
         WHERE message_id = $3 AND date_time = $4 AND row_uuid = $1 LIMIT 1)
 FROM aviation.telegrams WHERE uuid = $1 AND received_at = $2
 """
+_CONTENT = """
+SELECT content FROM aviation.telegrams
+WHERE uuid = $1 AND received_at BETWEEN $2::timestamptz AND $3::timestamptz
+"""
 
 Pair = tuple[str, str]
 
@@ -137,6 +141,13 @@ class Store:
             return None
         event, time = ("stored", found[0]) if found[0] else ("received", row.received_at)
         return f"row {row.uuid} in aviation.telegrams, {event} {time:%Y-%m-%d %H:%M:%S} UTC"
+
+    async def rival(self, row: Row) -> str | None:
+        """The text of the row that has its identity, if any. Changes nothing."""
+        if row.message.identity:
+            await self._compare([row], restoring=False)
+        found = await self._database.fetchrow(_CONTENT, row.conflict or row.uuid, *_window([row]))
+        return None if found is None else found[0] or ""
 
     async def _without_fragments(self, rows: Sequence[Row]) -> Sequence[Row]:
         """Leave out the rows whose text is stored already, apart from its Cyrillic envelope."""

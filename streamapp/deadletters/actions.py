@@ -81,7 +81,11 @@ class _Redrive(NamedTuple):
 
 
 def new_action(
-    verb: Literal["redrive", "discard", "restore"], by: str, reason: str, force: bool = False
+    verb: Literal["redrive", "discard", "restore"],
+    by: str,
+    reason: str,
+    job: str = "",
+    force: bool = False,
 ) -> Action:
     by, reason = as_text(by).strip(), as_text(reason).strip()
     if not 0 < len(by) <= MAX_BY:
@@ -93,7 +97,7 @@ def new_action(
         id="",
         action=verb,
         expects=0,
-        request=secrets.token_hex(8),
+        request=job or secrets.token_hex(8),
         by=by,
         at=datetime.now(UTC),
         reason=reason,

@@ -17,6 +17,7 @@ _VARYING = re.compile(r"[\d@]")
 # What follows these is the cause itself.
 _BEFORE_A_FIELD = re.compile(r"(?:field|column|attribute|constraint|relation|KeyError:) $")
 _BEFORE_A_CODE = re.compile(r"(?:HTTP|status|code|SQLSTATE|Errno|answered|field)[ :=]{1,2}$", re.I)
+_EXAMPLE = re.compile(r"(\b(?:such as|for example,?|e\.g\.,?) .+?)(?=[;,.:]\s|\)|$)")
 _NAMES = frozenset({"utf-8", "utf8", "utf-16", "base64", "ipv4", "ipv6", "sha256"})
 
 
@@ -35,6 +36,13 @@ def normalise(error: str, message_id: str = "") -> str:
         return text if is_code or text.lower() in _NAMES else "#"
 
     return _PARTICULAR.sub(general, error)
+
+
+def wording(error: str, message_id: str = "") -> str:
+    """The cause as it is shown: an example that the error itself gives is no particular."""
+    parts = _EXAMPLE.split(error)
+    parts[::2] = [normalise(part, message_id) for part in parts[::2]]
+    return "".join(parts)
 
 
 def group_id(pipeline: str, letter: DeadLetter, cause: str) -> str:

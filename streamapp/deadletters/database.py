@@ -37,7 +37,11 @@ class IndexDatabase(Postgres):
         try:
             async with super().connection() as connection:
                 yield connection
-        except (asyncpg.UndefinedTableError, asyncpg.InvalidSchemaNameError):
+        except (
+            asyncpg.UndefinedTableError,
+            asyncpg.UndefinedFunctionError,
+            asyncpg.InvalidSchemaNameError,
+        ):
             raise DependencyDown(self.name, "the dead-letter index is not built yet") from None
         except asyncpg.InsufficientPrivilegeError as error:
             raise SetupError(

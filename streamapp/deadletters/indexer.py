@@ -9,9 +9,9 @@ from weakref import WeakValueDictionary
 
 from streamapp import metrics
 from streamapp.connections.kafka import TIMEOUT, Consumer, Kafka
-from streamapp.deadletters.index import Standing, standings
+from streamapp.deadletters.index import Index, Standing, standings
 from streamapp.deadletters.service import DeadLetters
-from streamapp.errors import StreamappError
+from streamapp.errors import DependencyDown, SetupError, StreamappError
 from streamapp.redaction import explain
 from streamapp.settings.model import Settings
 from streamapp.settings.plans import Plan
@@ -22,6 +22,8 @@ _POLL = 1.0
 _AFTER_FAILURE = 3.0
 _TURN = 1.0
 """How long one pipeline's backlog may keep the others waiting."""
+_IN_TROUBLE_TIMEOUT = 2.0
+"""How long a topic that is in trouble may keep the healthy ones waiting."""
 _CHORES_EVERY = 10.0
 _ABANDONED_AFTER = timedelta(seconds=15)
 """A command that is alive sends its redrives and discards within moments of deciding them."""
@@ -52,7 +54,7 @@ class _TurnIsOver(Exception):
 class _Loop:
     """Follows dead-letter topics into the index, and finishes interrupted actions.
 
-    While nothing happens, a poll is one question to Kafka and one to PostgreSQL for all of them.
+    While nothing happens, a poll is two questions to Kafka and one to PostgreSQL for all of them.
     """
 
     def __init__(self, settings: Settings, kafka: Kafka) -> None:
@@ -100,19 +102,46 @@ class _Loop:
 
     async def _poll(self, watcher: Consumer, reader: Consumer) -> bool:
         """Return whether a backlog remains."""
-        indexes = [self.letters.indexes[name] for name in self._chores_due]
-        async with asyncio.timeout(TIMEOUT):
-            ends = await watcher.end_offsets([index.partition for index in indexes])
+        ends = await self._ends(watcher)
         backlog = False
-        for index, standing in await standings(self.letters.database, indexes):
+        for index, standing in await standings(self.letters.database, list(ends)):
             try:
                 async with self._kafka.as_outage():
-                    await self._tend(index.pipeline, standing, ends[index.partition], reader)
+                    await self._tend(index.pipeline, standing, ends[index], reader)
             except _TurnIsOver:
                 backlog = True
             except Exception as error:
                 self._complain(index.pipeline, error)
         return backlog
+
+    async def _ends(self, watcher: Consumer) -> dict[Index, int]:
+        """Of the topics that answer. One that is in trouble is asked alone, since a question
+        about several fails as a whole."""
+        indexes = [self.letters.indexes[name] for name in self._chores_due]
+        counts = await self._kafka.partition_counts([index.partition.topic for index in indexes])
+        healthy, in_trouble, ends = [], [], {}
+        for index in indexes:
+            if not counts.get(topic := index.partition.topic):
+                trouble = "does not exist" if topic in counts else "is denied or unavailable"
+                problem = SetupError(f"the topic {topic} {trouble}: run `streamapp check`")
+                self._complain(index.pipeline, problem)
+            elif index.pipeline in self._waiting:
+                in_trouble.append(index)
+            else:
+                healthy.append(index)
+
+        async def ask(group: list[Index], patience: float) -> None:
+            try:
+                async with self._kafka.as_outage(), asyncio.timeout(patience):
+                    found = await watcher.end_offsets([index.partition for index in group])
+                ends.update({index: found[index.partition] for index in group})
+            except DependencyDown as down:
+                for index in group:
+                    self._complain(index.pipeline, down)
+
+        alone = (ask([it], _IN_TROUBLE_TIMEOUT if healthy else TIMEOUT) for it in in_trouble)
+        await asyncio.gather(*alone, *([ask(healthy, TIMEOUT)] if healthy else []))
+        return ends
 
     async def _tend(self, name: str, standing: Standing, end: int, reader: Consumer) -> None:
         index, count, began = self.letters.indexes[name], standing.open, time.monotonic()

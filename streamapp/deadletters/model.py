@@ -1,7 +1,7 @@
 """What callers ask with, and get back. Any text here may come from a message: escape it."""
 
 from datetime import datetime
-from typing import Literal, TypeAlias, get_args
+from typing import Literal, NamedTuple, TypeAlias, get_args
 
 from msgspec import Struct
 
@@ -34,6 +34,24 @@ class Filter(Struct, frozen=True, kw_only=True):
     until: datetime | None = None
     text: str = ""
     """Sought, in any case, in the error, the ids, the subject and the start of the body."""
+    about: str = ""
+    """Equal to a part of the identity, the order key or the transport id."""
+    job: str = ""
+    """Those that one action has moved."""
+    as_of: str = ""
+    """A `DeadLetters.snapshot`. Leaves out what has failed, or been acted on, since."""
+
+
+class HistoryEvent(Struct, omit_defaults=True):
+    at: datetime
+    what: Literal["failed", "redriven", "discarded", "restored", "resolved", "failed_again"]
+    by: str = ""
+    note: str = ""
+    """An action's reason, a failure's error, or a resolution's outcome and result."""
+    force: bool = False
+    edited: bool = False
+    link: str = ""
+    """For ``failed_again``: the new entry's id."""
 
 
 class Entry(Struct):
@@ -50,6 +68,19 @@ class Entry(Struct):
     error: str
     size: int
     """Of the body, in bytes."""
+    about: str = ""
+    """Its best name: its message's id, or else its order key, or else its transport id."""
+    excerpt: str = ""
+    error_type: str = ""
+    blocks: bool = False
+    """Later messages of its key wait for it."""
+    last: HistoryEvent | None = None
+    """The latest action on it, or its resolution."""
+
+    def with_class(self, error: str) -> str:
+        """Its error or its cause, led by the class unless that says no more than the kind."""
+        silent = self.error_type in ("", "PermanentError") or error.startswith(self.error_type)
+        return error if silent else f"{self.error_type}: {error}"
 
     @property
     def too_large(self) -> bool:
@@ -77,24 +108,18 @@ class Group(Struct):
     example: Entry
 
 
-class HistoryEvent(Struct, omit_defaults=True):
-    at: datetime
-    what: Literal["failed", "redriven", "discarded", "restored", "resolved", "failed_again"]
-    by: str = ""
-    note: str = ""
-    """An action's reason, a failure's error, or a resolution's outcome and result."""
-    force: bool = False
-    edited: bool = False
-    link: str = ""
-    """For ``failed_again``: the new entry's id."""
-
-
 class Detail(Struct):
     entry: Entry
     letter: DeadLetter
     """As on the topic. ``letter.repairs`` links back to the entry that this one came from."""
     history: list[HistoryEvent]
     """Oldest first."""
+
+    @property
+    def filtered(self) -> bool:
+        """Its redrive was passed over, so it is resolved although nothing was done."""
+        endings = {event.note for event in self.history if event.what == "resolved"}
+        return self.entry.status == "resolved" and endings == {"filtered"}
 
 
 class Preview(Struct):
@@ -105,6 +130,55 @@ class Preview(Struct):
     error: str
     value: str
     """What the pipeline's decoder made of it, as JSON. Empty without a decoder."""
+
+
+class Change(Struct):
+    field: str
+    before: str
+    after: str
+
+
+class Review(Struct):
+    """How the pipeline would read an edit, against how it reads the original."""
+
+    readings: list[Preview]
+    warnings: list[str]
+    """Sentences on what may not be meant."""
+    changes: list[Change] | None = None
+    """None if the two cannot be compared, as when either is unreadable."""
+    more_changes: int = 0
+    empty: list[str] = []
+    """If the original cannot be read: the fields in which the pipeline would find nothing."""
+
+
+class Piece(NamedTuple):
+    content: bytes
+    differs: bool
+
+
+class Comparison(Struct):
+    """A conflict and what is stored in its place. Both are empty if nothing is stored now."""
+
+    stored: list[Piece] = []
+    new: list[Piece] = []
+    cut: bool = False
+    """Only their beginnings are here."""
+    problem: str = ""
+    """Why the stored message cannot be looked up."""
+
+
+class Outcomes(Struct):
+    """What has become of one redrive's entries."""
+
+    resolved: int = 0
+    filtered: int = 0
+    """Passed over by the pipeline. Not counted as resolved."""
+    failed_again: int = 0
+    on_their_way: int = 0
+
+    @property
+    def total(self) -> int:
+        return self.resolved + self.filtered + self.failed_again + self.on_their_way
 
 
 class ActionReport(Struct):
@@ -119,6 +193,12 @@ class ActionReport(Struct):
     refused: int = 0
     """Of the skipped, those for which the request is not met by what had happened already."""
     dry_run: bool = False
+    job: str = ""
+    """For `Filter.job`. Empty in a dry run."""
+    as_of: str = ""
+    """In a dry run: for `Filter.as_of`, so that the real run covers no more."""
+    outcomes: Outcomes | None = None
+    """If the caller has waited for them."""
 
     @property
     def seen(self) -> int:

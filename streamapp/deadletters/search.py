@@ -5,13 +5,14 @@ import struct
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import asyncpg
 
 from streamapp.deadletters import causes
+from streamapp.deadletters.conditions import Where, statuses_of
 from streamapp.deadletters.database import IndexDatabase
-from streamapp.deadletters.index import searchable
+from streamapp.deadletters.details import detail_of
 from streamapp.deadletters.model import (
     STATUSES,
     BadRequest,
@@ -21,19 +22,17 @@ from streamapp.deadletters.model import (
     Filter,
     Group,
     HistoryEvent,
+    Outcomes,
     Page,
     Point,
 )
-from streamapp.deadletters.parsing import decode, decode_letter
-from streamapp.records import Action, DeadLetter, Resolution, as_text
-from streamapp.redaction import printable
 
 CHUNK = 1000
 """How many entries bulk work takes at a time."""
 _CHUNK_BYTES = 4 * 2**20
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
-_PAST_TENSE: dict[str, Any] = {"redrive": "redriven", "discard": "discarded", "restore": "restored"}
+_MOST_KINDS = 100
 
 _COLUMNS = "position, topic, id, status, kind, cause, at, message_id, error, size, actions, unsent"
 _GROUPS = """
@@ -49,6 +48,27 @@ SELECT * FROM (
 _COUNTS = """
 SELECT (SELECT coalesce(sum(change), 0)::bigint FROM streamapp.dlq_trend WHERE topic = $1),
        (SELECT count(*) FROM streamapp.dlq_entries WHERE topic = $1 AND status = 'redriving')
+"""
+# One probe of the index for each kind, where DISTINCT would read every entry.
+_KINDS = """
+WITH RECURSIVE kinds (topic, kind, number) AS (
+    SELECT unnest($1::integer[]), '' COLLATE "C", 0
+    UNION ALL
+    SELECT topic, (SELECT min(kind) FROM streamapp.dlq_entries e
+                   WHERE e.topic = kinds.topic AND e.kind > kinds.kind), number + 1
+    FROM kinds WHERE kind IS NOT NULL AND number < $2
+)
+SELECT DISTINCT kind FROM kinds WHERE kind <> '' ORDER BY kind LIMIT $2
+"""
+# Within a JSON string a quote is escaped, so that text can only be a resolution's own field.
+_OUTCOMES = """
+SELECT CASE WHEN status = 'resolved' AND (
+           SELECT bool_and(position('"outcome":"filtered"' IN value) > 0)
+           FROM streamapp.dlq_records
+           WHERE topic = dlq_entries.topic AND entry = dlq_entries.position
+             AND position > dlq_entries.position AND request IS NULL
+       ) THEN 'filtered' ELSE status END, count(*)
+FROM streamapp.dlq_entries WHERE {where} GROUP BY 1
 """
 _TREND = """
 SELECT least(greatest(ceil((minute - $2::float8) / $3::float8), 0), $4)::integer,
@@ -77,8 +97,8 @@ class Search:
         """Newest first. One query for each topic and status, so that each follows an index."""
         cursor, rows = _read_cursor(after) if after else None, []
         for topic in self.pipelines:
-            for status in _statuses(filter):
-                where = _Where(filter, [topic], [status])
+            for status in statuses_of(filter):
+                where = Where(filter, self._only(topic), [status])
                 if cursor:
                     where.add("(at, position) <= ({}, {})", *cursor[:2])
                     where.add("(at, position, topic) < ({}, {}, {})", *cursor)
@@ -89,29 +109,41 @@ class Search:
                 )
         rows.sort(key=lambda row: (row["at"], row["position"], row["topic"]), reverse=True)
         more = _cursor(rows[limit - 1]) if len(rows) > limit else None
-        return Page([self._entry(row) for row in rows[:limit]], more)
+        return Page(await self._described(rows[:limit]), more)
 
     async def count(self, filter: Filter) -> int:
-        where = _Where(filter, list(self.pipelines), _statuses(filter))
+        where = Where(filter, self.pipelines)
         query = f"SELECT count(*) FROM streamapp.dlq_entries WHERE {where}"
         return int(await self._database.fetchval(query, *where.values))
 
     async def groups(self, filter: Filter, limit: int) -> list[Group]:
-        where = _Where(filter, list(self.pipelines), _statuses(filter))
+        where = Where(filter, self.pipelines)
         query = _GROUPS.format(where=where, limit=limit, columns=_COLUMNS)
+        rows = await self._database.fetch(query, *where.values)
         return [
             Group(
-                row["cause"],
-                self.pipelines[row["topic"]],
-                row["kind"],
-                causes.normalise(row["error"], row["message_id"]),
+                example.group,
+                example.pipeline,
+                example.kind,
+                causes.wording(example.error, example.message_id),
                 row["count"],
                 row["first"],
                 row["last"],
-                self._entry(row),
+                example,
             )
-            for row in await self._database.fetch(query, *where.values)
+            for row, example in zip(rows, await self._described(rows), strict=True)
         ]
+
+    async def kinds(self) -> list[str]:
+        rows = await self._database.fetch(_KINDS, list(self.pipelines), _MOST_KINDS)
+        return [kind for (kind,) in rows]
+
+    async def outcomes(self, job: str) -> Outcomes:
+        where = Where(Filter(job=job, status=None), self.pipelines)
+        rows = await self._database.fetch(_OUTCOMES.format(where=where), *where.values)
+        counts = {row[0]: row[1] for row in rows}
+        names = ("resolved", "filtered", "failed_again", "redriving")
+        return Outcomes(*(counts.get(name, 0) for name in names))
 
     async def counts(self, topic: int) -> Counts:
         (row,) = await self._database.fetch(_COUNTS, topic)
@@ -129,14 +161,10 @@ class Search:
 
     async def select(self, topic: int, filter: Filter, *, unsent: str = "") -> "Selection":
         """What matches now, in the topic's order, and unsent entries of the status ``unsent``."""
-        statuses = _statuses(filter)
-        where = _Where(filter, [topic], [*statuses, unsent] if unsent else statuses)
-        if unsent:
-            where.add("(unsent OR status = ANY({}))", statuses)
-        return await self._select(where)
+        return await self._select(Where(filter, self._only(topic), unsent=unsent))
 
     async def unfinished(self, topic: int, status: str, before: datetime) -> "Selection":
-        where = _Where(Filter(), [topic], [status])
+        where = Where(Filter(), self._only(topic), [status])
         where.add("unsent AND changed_at < {}", before)
         return await self._select(where)
 
@@ -147,11 +175,7 @@ class Search:
             topic,
             positions,
         )
-        return [
-            Selected(found["position"], self._entry(found), found["actions"], found["unsent"])
-            for found in rows
-            if found["status"] in STATUSES
-        ]
+        return [self._selected(row) for row in rows if row["status"] in STATUSES]
 
     async def records(self, topic: int, rows: Sequence[Selected]) -> dict[int, list[bytes]]:
         """For each entry's position: its own record, then the others that counted."""
@@ -177,27 +201,47 @@ class Search:
         return {row[0] for row in found}
 
     async def details(self, topic: int, rows: Sequence[Selected]) -> list[Detail]:
-        records, sequels = await self.records(topic, rows), defaultdict(list)
-        for repairs, id, at, error in await self._database.fetch(
-            "SELECT repairs, id, at, error FROM streamapp.dlq_entries "
-            "WHERE topic = $1 AND repairs = ANY($2) AND repairs <> '' ORDER BY position",
-            topic,
-            [row.entry.id for row in rows if row.entry.status == "failed_again"],
-        ):
-            sequels[repairs].append(HistoryEvent(at, "failed_again", note=error, link=id))
-        return [
-            Detail(row.entry, decode_letter(own[0]), [*_history(own), *sequels[row.entry.id]])
+        records = await self.records(topic, rows)
+        details = {
+            row.entry.id: detail_of(row.entry, own)
             for row in rows
             if (own := records.get(row.position))
-        ]
+        }
+        if failed := [id for id, it in details.items() if it.entry.status == "failed_again"]:
+            for repairs, id, at, error in await self._database.fetch(
+                "SELECT repairs, id, at, error FROM streamapp.dlq_entries "
+                "WHERE topic = $1 AND repairs = ANY($2) AND repairs <> '' ORDER BY position",
+                topic,
+                failed,
+            ):
+                detail = details[repairs]
+                detail.entry.last = HistoryEvent(at, "failed_again", note=error, link=id)
+                detail.history.append(detail.entry.last)
+        return list(details.values())
 
-    async def _select(self, where: "_Where") -> "Selection":
+    async def _described(self, rows: Sequence[asyncpg.Record]) -> list[Entry]:
+        """Their entries, in the same order, with what only the records tell."""
+        entries = {(row["topic"], row["id"]): self._entry(row) for row in rows}
+        for topic in self.pipelines:
+            own = [self._selected(row) for row in rows if row["topic"] == topic]
+            for run in by_size(own):
+                for detail in await self.details(topic, run):
+                    entries[topic, detail.entry.id] = detail.entry
+        return list(entries.values())
+
+    async def _select(self, where: Where) -> "Selection":
         packed = await self._database.fetchval(
             "SELECT string_agg(int8send(position), '' ORDER BY position) "
             f"FROM streamapp.dlq_entries WHERE {where}",
             *where.values,
         )
         return Selection(packed or b"")
+
+    def _only(self, topic: int) -> dict[int, str]:
+        return {topic: self.pipelines[topic]}
+
+    def _selected(self, row: asyncpg.Record) -> Selected:
+        return Selected(row["position"], self._entry(row), row["actions"], row["unsent"])
 
     def _entry(self, row: asyncpg.Record) -> Entry:
         fields = ("status", "kind", "cause", "at", "message_id", "error", "size")
@@ -228,64 +272,6 @@ def by_size(rows: Sequence[Selected]) -> Iterator[list[Selected]]:
             run, size = [], 0
     if run:
         yield run
-
-
-class _Where:
-    def __init__(self, filter: Filter, topics: Sequence[int], statuses: Sequence[str]) -> None:
-        self.values: list[object] = []
-        self._clauses: list[str] = []
-        self._one_of("topic", topics)
-        self._one_of("status", statuses)
-        for column, given in (
-            ("id", filter.ids),
-            ("cause", filter.groups),
-            ("kind", [filter.kind] if filter.kind else []),
-        ):
-            if given:
-                self._one_of(column, [printable(part) for part in given])
-        if filter.since:
-            self.add("at >= {}", filter.since)
-        if filter.until:
-            self.add("at < {}", filter.until)
-        if filter.text:
-            literal = re.sub(r"[\\%_]", r"\\\g<0>", searchable(as_text(filter.text)))
-            self.add("search LIKE {}", f"%{literal}%")
-
-    def add(self, clause: str, *values: object) -> None:
-        numbers = range(len(self.values) + 1, len(self.values) + len(values) + 1)
-        self._clauses.append(clause.format(*(f"${number}" for number in numbers)))
-        self.values += values
-
-    def _one_of(self, column: str, values: Sequence[object]) -> None:
-        # Only a plain equality lets an index give the order.
-        if len(values) == 1:
-            self.add(column + " = {}", values[0])
-        else:
-            self.add(column + " = ANY({})", values)
-
-    def __str__(self) -> str:
-        return " AND ".join(self._clauses)
-
-
-def _statuses(filter: Filter) -> Sequence[str]:
-    return [filter.status] if filter.status and not filter.ids else STATUSES
-
-
-def _history(values: Sequence[bytes]) -> Iterator[HistoryEvent]:
-    endings = set()
-    for value in values:
-        match decode(value):
-            case DeadLetter() as letter:
-                yield HistoryEvent(letter.received_at, "failed", note=letter.error)
-            case Action() as it:
-                yield HistoryEvent(
-                    it.at, _PAST_TENSE[it.action], it.by, it.reason, it.force, bool(it.body)
-                )
-            case Resolution() as it:
-                note = f"{it.outcome}: {it.result}" if it.result else it.outcome
-                if note not in endings:  # a crash can repeat a resolution
-                    endings.add(note)
-                    yield HistoryEvent(it.at, "resolved", note=note)
 
 
 def _cursor(row: asyncpg.Record) -> str:

@@ -12,22 +12,27 @@ from msgspec.structs import replace
 
 from streamapp.connections.kafka import TIMEOUT, Kafka, overflow
 from streamapp.deadletters.actions import ActionRunner, OnProgress, new_action
+from streamapp.deadletters.conditions import write_snapshot
+from streamapp.deadletters.conflicts import compare
 from streamapp.deadletters.database import IndexDatabase
 from streamapp.deadletters.index import Index
 from streamapp.deadletters.model import (
     ActionReport,
     BadRequest,
+    Comparison,
     Counts,
     Detail,
     Filter,
     Group,
     NotFound,
+    Outcomes,
     Page,
     Point,
     Preview,
+    Review,
 )
 from streamapp.deadletters.parsing import decode
-from streamapp.deadletters.preview import preview
+from streamapp.deadletters.preview import preview, review
 from streamapp.deadletters.search import CHUNK, Search, by_size
 from streamapp.deadletters.state import MOVES
 from streamapp.errors import DependencyDown, SetupError, StreamappError
@@ -55,8 +60,9 @@ class DeadLetters:
 
     def __init__(self, settings: Settings, kafka: Kafka, plans: Iterable[Plan] = ()) -> None:
         self._settings = settings
-        self._kafka = kafka
+        self.kafka = kafka
         self._plans = {plan.name: plan for plan in plans}
+        self._loaded: list[Plan] = []
         self.database = IndexDatabase(settings)
         self.indexes = {
             name: Index(self.database, Topics(settings.kafka.prefix, name))
@@ -70,6 +76,8 @@ class DeadLetters:
         await self.close()
 
     async def close(self) -> None:
+        needs = [need for plan in self._loaded for need in plan.pipeline.needs]
+        await asyncio.gather(*(need.close() for need in needs), return_exceptions=True)
         await self.database.close()
 
     async def unsettled(self, pipeline: str, stems: Collection[str]) -> set[str]:
@@ -87,7 +95,7 @@ class DeadLetters:
         """Create the index if need be, and catch it up. ``progress`` hears what remains."""
         indexes = self._chosen(pipeline)
         await self.database.prepare()
-        async with self._kafka.consumer() as consumer:
+        async with self.kafka.consumer() as consumer:
             async with asyncio.timeout(TIMEOUT):
                 topics = await consumer.topics()
             for index in indexes:
@@ -115,6 +123,17 @@ class DeadLetters:
         """Largest first."""
         return await (await self._search(filter.pipeline)).groups(filter, max(limit, 1))
 
+    async def kinds(self, pipeline: str | None = None) -> list[str]:
+        return await (await self._search(pipeline)).kinds()
+
+    async def snapshot(self, pipeline: str | None = None) -> str:
+        """How far the index has read, for `Filter.as_of`."""
+        indexes = self._chosen(pipeline)
+        return write_snapshot({index.pipeline: (await index.place()).next for index in indexes})
+
+    async def outcomes(self, job: str) -> Outcomes:
+        return await (await self._search(None)).outcomes(job)
+
     async def counts(self, pipeline: str | None = None) -> dict[str, Counts]:
         search = await self._search(pipeline)
         return {name: await search.counts(topic) for topic, name in search.pipelines.items()}
@@ -138,7 +157,7 @@ class DeadLetters:
         """The original bytes, however large."""
         letter = detail.letter
         if letter.overflow:
-            return await overflow.fetch(self._kafka, letter.overflow)
+            return await overflow.fetch(self.kafka, letter.overflow)
         return letter.exact_body()
 
     async def edited_body(self, detail: Detail) -> bytes | None:
@@ -151,13 +170,28 @@ class DeadLetters:
             ).values():
                 for fact in map(decode, values):
                     if isinstance(fact, Action) and fact.body:
-                        return await overflow.fetch(self._kafka, fact.body)
+                        return await overflow.fetch(self.kafka, fact.body)
         return None
 
     async def preview(self, detail: Detail, body: bytes | None = None) -> list[Preview]:
         """How the pipeline would now read this body, or the original: a reading per message."""
         body = await self.body(detail) if body is None else body
         return preview(self._plan(detail.entry.pipeline).pipeline, detail.letter, body)
+
+    async def review(self, detail: Detail, edit: bytes) -> Review:
+        """How the pipeline would read an edit, and what that changes."""
+        original = None if detail.entry.too_large else await self.body(detail)
+        return review(self._plan(detail.entry.pipeline).pipeline, detail.letter, original, edit)
+
+    async def compare(self, detail: Detail) -> Comparison | None:
+        """An open conflict beside what is stored, if its pipeline can look that up."""
+        if (detail.entry.kind, detail.entry.status) != ("conflict", "open"):
+            return None
+        try:
+            plan, body = self._plan(detail.entry.pipeline), await self.body(detail)
+        except StreamappError as error:
+            return Comparison(problem=str(error))
+        return await compare(plan, detail.letter, body)
 
     async def export(self, filter: Filter = _OPEN) -> AsyncIterator[bytes]:
         """JSON Lines, oldest first: each record with its whole body, status and history."""
@@ -178,6 +212,7 @@ class DeadLetters:
             yield encode(line) + b"\n"
 
     # Actions. Each covers what matched when it began, and may be cancelled and run again.
+    # ``job`` is the id by which a filter finds its entries afterwards. Default: a new one.
 
     async def redrive(
         self,
@@ -188,6 +223,7 @@ class DeadLetters:
         body: bytes | None = None,
         force: bool = False,
         rate: float | None = None,
+        job: str = "",
         dry_run: bool = False,
         progress: OnProgress | None = None,
     ) -> ActionReport:
@@ -196,7 +232,7 @@ class DeadLetters:
         ``body`` replaces one entry's. ``force`` stores a conflict anyway. With the status
         ``redriving``, what still waits for an outcome is sent again, which has no second effect.
         """
-        action = new_action("redrive", by, reason, force)
+        action = new_action("redrive", by, reason, job, force)
         if rate is not None and not 0 < rate < float("inf"):
             raise BadRequest("the rate must be a number above 0")
         if body is not None:
@@ -209,12 +245,13 @@ class DeadLetters:
         *,
         by: str,
         reason: str,
+        job: str = "",
         dry_run: bool = False,
         progress: OnProgress | None = None,
     ) -> ActionReport:
         if not (reason.strip() or dry_run):
             raise BadRequest("give a reason for discarding: it goes into the audit trail")
-        return await self._act(filter, new_action("discard", by, reason), dry_run, progress)
+        return await self._act(filter, new_action("discard", by, reason, job), dry_run, progress)
 
     async def reopen(
         self,
@@ -222,13 +259,14 @@ class DeadLetters:
         *,
         by: str,
         reason: str = "",
+        job: str = "",
         dry_run: bool = False,
         progress: OnProgress | None = None,
     ) -> ActionReport:
         """Undo the discarding of the entries that match."""
         if filter.status in ("open", None):
             filter = replace(filter, status="discarded")
-        return await self._act(filter, new_action("restore", by, reason), dry_run, progress)
+        return await self._act(filter, new_action("restore", by, reason, job), dry_run, progress)
 
     async def finish(
         self, verb: Literal["redrive", "discard"], pipeline: str, before: datetime
@@ -258,17 +296,20 @@ class DeadLetters:
         await self.refresh(filter.pipeline)
         search = await self._search(filter.pipeline)
         await self._require(search, filter)
+        report = ActionReport(job=action.request)
+        if dry_run:
+            filter = replace(filter, as_of=filter.as_of or await self.snapshot(filter.pipeline))
+            report = ActionReport(dry_run=True, as_of=filter.as_of)
         before, after = MOVES[action.action]
         unsent = after if filter.status == before == "open" else ""
         chosen = {
             topic: await search.select(topic, filter, unsent=unsent) for topic in search.pipelines
         }
         resend = filter.status == after == "redriving"
-        repair = self._repair(search, action, ActionReport(dry_run=dry_run))
-        return await repair.run(chosen, progress, rate, resend=resend)
+        return await self._repair(search, action, report).run(chosen, progress, rate, resend=resend)
 
     def _repair(self, search: Search, action: Action, report: ActionReport) -> ActionRunner:
-        return ActionRunner(self._kafka, search, self.indexes, self._plan, action, report)
+        return ActionRunner(self.kafka, search, self.indexes, self._plan, action, report)
 
     async def _keep_edit(self, filter: Filter, body: bytes, dry_run: bool) -> Overflow:
         if len(filter.ids) != 1:
@@ -280,7 +321,7 @@ class DeadLetters:
         topic = Topics(self._settings.kafka.prefix, entry.pipeline).overflow
         if dry_run or entry.status != "open":
             return Overflow(topic, [], len(body), hashlib.sha256(body).hexdigest())
-        return await overflow.keep(self._kafka, topic, body)
+        return await overflow.keep(self.kafka, topic, body)
 
     async def _require(self, search: Search, filter: Filter) -> None:
         """A mistyped name must not pass for work that is already done."""
@@ -291,6 +332,8 @@ class DeadLetters:
         for group in filter.groups:
             if not await search.count(Filter(groups=(group,), status=None)):
                 raise NotFound(f"no dead letter is in the group {group[:80]!r}")
+        if filter.job and not await search.count(Filter(job=filter.job, status=None)):
+            raise NotFound(f"no dead letter was moved by the job {filter.job[:80]!r}")
 
     async def _details(self, filter: Filter) -> AsyncIterator[Detail]:
         search = await self._search(filter.pipeline)
@@ -315,6 +358,7 @@ class DeadLetters:
     def _plan(self, name: str) -> Plan:
         if name not in self._plans:
             self._plans[name] = load_plan(self._settings, name)
+            self._loaded.append(self._plans[name])
         return self._plans[name]
 
 

@@ -5,6 +5,7 @@ control topic, and `answering`, in each worker, replies there.
 """
 
 from streamapp.waiting.asking import ask, new_question
+from streamapp.waiting.behind import behind
 from streamapp.waiting.summary import Effects, Listing, effects_of, listing_of
 
-__all__ = ["Effects", "Listing", "ask", "effects_of", "listing_of", "new_question"]
+__all__ = ["Effects", "Listing", "ask", "behind", "effects_of", "listing_of", "new_question"]

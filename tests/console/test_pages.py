@@ -63,9 +63,9 @@ async def test_text_stays_text_and_bad_input_gets_an_explanation(site):
 
         for path, status, text in [
             ("groups?since=tuesday", 400, "expected a time such as"),
-            ("groups?status=shut", 400, "the status must be one of"),
+            ("groups?status=shut", 400, "The status must be one of"),
             ("groups?text=%00%ff&kind=%00&group=%00", 200, "Nothing matches"),
-            (f"groups?text={'x' * 201}", 400, "shorten"),
+            (f"groups?text={'x' * 201}", 400, "Shorten"),
             ("dead-letters?after=x", 400, "start again from the first page"),
             ("dead-letters/%00", 404, "No such dead letter"),
             (f"dead-letters/{first}/edit", 409, "Only an open dead letter"),
@@ -77,8 +77,8 @@ async def test_text_stays_text_and_bad_input_gets_an_explanation(site):
             assert (page.status_code, text in words(page)) == (status, True), words(page)
         edit = f"dead-letters/{second}/edit"
         for path, form, status, text in [
-            ("discard", {"reason": " "}, 400, "give a reason"),
-            ("redrive", {"rate": "fast"}, 400, "the rate must be"),
+            ("discard", {"reason": " "}, 400, "Give a reason"),
+            ("redrive", {"rate": "fast"}, 400, "The rate must be"),
             (edit, {"body": "x" * (MAX_BODY + 1), "line_end": "LF"}, 400, "the limit is"),
             (edit, {"body": "x" * 7 * MAX_BODY}, 413, "too large"),
             ("groups", {}, 405, "own buttons"),
@@ -104,7 +104,7 @@ async def test_only_a_previewed_edit_is_sent_and_a_failed_redrive_is_linked(site
         assert "Readable , with the identity 1" in words(preview)
         form = {"line_end": "CR LF", "previewed": field(preview, "previewed"), "redrive": ""}
         changed = await client.post(edit, data=form | {"body": '{\r\n"id": 2}'})
-        assert "nothing was sent" in words(changed)
+        assert "Nothing was sent" in words(changed)
         form |= {"body": '{\r\n"id": 1}', "job": field(preview, "job")}
         for click in await asyncio.gather(*(client.post(edit, data=form) for _ in range(2))):
             assert words(click).count("Redriven by local console, with an edited body") == 1
@@ -113,6 +113,20 @@ async def test_only_a_previewed_edit_is_sent_and_a_failed_redrive_is_linked(site
         assert edited.content == b'{\r\n"id": 1}'
         [entry] = await exported(client, id=sequel)
     assert base64.b64decode(entry["body_base64"]) == b"\xff"
+
+        # An edit that the pipeline passes over needs a tick, and is not called a success.
+        [noise] = await leave_dead_letters(site, [b"\xfe"])
+        edit, form = f"dead-letters/{noise}/edit", {"body": '{"skip": 1}', "line_end": "LF"}
+        preview = await client.post(edit, data=form)
+        assert "would be filtered" in words(preview)
+        form |= {"previewed": field(preview, "previewed"), "redrive": ""}
+        assert "Nothing was sent" in words(await client.post(edit, data=form))
+        await client.post(edit, data=form | {"despite": "on"})
+        await until_shown(client, f"dead-letters/{noise}", "The redrive was filtered")
+
+        [bug] = await leave_dead_letters(site, [b'{"no": "id"}'])
+        page = words(await client.get(f"dead-letters/{bug}"))
+        assert re.search("Traceback .*pipelines.py.*KeyError: 'id'", page)
     assert await site.sql("SELECT id FROM effects") == [("1",)]
 
 

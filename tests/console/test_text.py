@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from streamapp.deadletters import BadRequest, Point
-from streamapp.web.console import editing, text
+from streamapp.web.console import text, textarea
 from streamapp.web.console.chart import chart
 from streamapp.web.console.forms import rate_of
 
@@ -15,11 +15,11 @@ bodies = st.lists(st.sampled_from(AWKWARD) | st.binary(max_size=4), max_size=20)
 
 
 @settings(derandomize=True, max_examples=300, deadline=None, database=None)
-@given(bodies, st.sampled_from(list(editing.LINE_ENDS)))
+@given(bodies, st.sampled_from(list(textarea.LINE_ENDS)))
 def test_any_body_comes_back_from_a_textarea_unchanged(body, line_end):
-    shown = editing.to_text(body, line_end)
+    shown = textarea.to_text(body, line_end)
     assert text.verbatim(shown).unescape() == shown
-    assert editing.to_bytes(shown.replace("\n", "\r\n"), line_end) == body
+    assert textarea.to_bytes(shown.replace("\n", "\r\n"), line_end) == body
 
 
 @settings(derandomize=True, max_examples=300, deadline=None, database=None)
@@ -30,16 +30,16 @@ def test_no_body_becomes_markup_or_keeps_a_hidden_character(body):
 
 
 def test_the_editor_leaves_json_alone_and_spells_out_the_rest():
-    assert editing.to_text(b'{"a": "\\n\\"\\u00e9"}\n', "LF") == '{"a": "\\n\\"\\u00e9"}\n'
+    assert textarea.to_text(b'{"a": "\\n\\"\\u00e9"}\n', "LF") == '{"a": "\\n\\"\\u00e9"}\n'
     telegram = b"\x01ZCZC\r\r\nFF\r\r\nA\nB\xff\x03"
-    assert editing.usual_line_end(telegram) == "CR CR LF"
-    assert editing.to_text(telegram, "CR CR LF") == "\\x01ZCZC\nFF\nA\\x0aB\\xff\\x03"
-    assert editing.usual_line_end(b"one line") == "LF"
+    assert textarea.usual_line_end(telegram) == "CR CR LF"
+    assert textarea.to_text(telegram, "CR CR LF") == "\\x01ZCZC\nFF\nA\\x0aB\\xff\\x03"
+    assert textarea.usual_line_end(b"one line") == "LF"
 
 
 @pytest.mark.parametrize("typed", ["0", "-1", "nan", "inf", "1,000", "1e400", "fast"])
 def test_a_rate_is_a_plain_number_above_zero(typed):
-    with pytest.raises(BadRequest):
+    with pytest.raises(ValueError):
         rate_of(typed)
 
 

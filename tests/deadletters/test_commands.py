@@ -1,5 +1,6 @@
 """``streamapp dlq`` and ``streamapp status``, as an operator runs them."""
 
+import asyncio
 import base64
 import json
 import os
@@ -13,7 +14,7 @@ import tomli_w
 from click.testing import CliRunner
 
 from streamapp.cli import main
-from tests.deadletters.support import letter
+from tests.deadletters.support import letter, resolution
 from tests.support.proxy import Proxy
 from tests.support.waiting import eventually
 
@@ -42,16 +43,29 @@ async def test_three_causes_are_understood_and_cleared_by_following_the_hints(ri
     assert "discarded by ann: they left" in (await rig.dlq("show", second)).stdout
     assert await rig.tally() == {"redriving": 30, "discarded": 20, "open": 10}
 
-    assert (
-        json.loads((await rig.dlq(*hint(discard, "Reopen all that match"), "--json")).stdout)[
-            "done"
-        ]
-        == 20
-    )
+    assert json.loads((await rig.dlq(*hint(discard, "Undo"), "--json")).stdout)["done"] == 20
     await rig.site.sql("DELETE FROM streamapp.dlq_entries;")
     await rig.dlq("reindex")
     assert len((await rig.dlq("export")).stdout.splitlines()) == 30
     assert "group 'g00000000'" in (await rig.dlq("redrive", "g00000000", expect=1)).stderr
+
+
+async def test_a_dry_run_leads_to_no_more_than_it_counted_and_a_job_to_its_outcomes(rig):
+    bug = {"error_type": "KeyError", "traceback": "File a.py, line 3\nKeyError: 'amount'"}
+    first, *_ = await rig.append(*(letter(n, "'amount'", **bug) for n in range(3)))
+    dry = await rig.dlq("redrive", "--all", "--force", "-m", "it's fixed", "--dry-run")
+    await rig.append(letter(3))
+    real = await rig.dlq(*hint(dry, "Do it, to no others"), "--wait", 0, expect=1)
+    assert "0 resolved, 0 failed again, 3 still on their way" in real.stdout
+
+    await rig.append(resolution(first), letter(1, redrive=1, repairs=letter(1).id))
+    listed, shown = await asyncio.gather(
+        rig.dlq(*hint(real, "See what became of them")), rig.dlq("show", first.id)
+    )
+    assert "1 resolved, 1 failed again, 1 still on their way" in listed.stdout
+    assert len(re.findall(r"""KeyError: 'amount' +\{"id": \d}""", listed.stdout)) == 3
+    assert "with --force: it's fixed" in shown.stdout
+    assert "File a.py, line 3\n" in shown.stdout
 
 
 async def test_message_text_reaches_no_terminal_raw(rig):
@@ -126,6 +140,8 @@ async def test_without_postgres_the_worker_runs_and_the_commands_say_what_is_nee
         ("discard --all", "--reason"),
         ("discard --all --reason ' '", "--reason"),
         ("redrive --text ''", "empty"),
+        ("redrive --about ' '", "empty"),
+        ("discard --as-of jobs:3 -m old", "--all"),
         ("redrive g12345678 abc-0", "not both"),
         ("redrive g12345678 --edit", "exactly one id"),
         (f"redrive abc-0 --edit --body-file {os.devnull}", "not both"),

@@ -6,8 +6,11 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from streamapp.deadletters import BadRequest, Counts, Filter, NotFound
-from streamapp.records import Sent, encode
+from streamapp.connections.kafka.layout import TopicLayout
+from streamapp.deadletters import BadRequest, Counts, Filter, NotFound, Outcomes
+from streamapp.deadletters.indexer import Indexer
+from streamapp.dependency import ensure
+from streamapp.records import Sent, encode, short_key
 from tests.deadletters.support import EVERY, Rig, action, letter, one, resolution
 from tests.support.site import Site
 from tests.support.waiting import eventually
@@ -62,6 +65,78 @@ async def test_filters_groups_pages_and_trend(rig):
         await rig.letters.page(Filter(pipeline="jbos"))
     with pytest.raises(NotFound):
         await rig.letters.get("\0")
+
+
+async def test_about_is_exact_and_finds_what_the_last_release_indexed(rig):
+    def key(text):
+        return base64.b64encode(short_key(text.encode())).decode()
+
+    await rig.append(
+        letter(0, identity=["2195", "a b"], key_base64=key("CCA123"), body="nul \0"),
+        letter(1, identity=["21950"], key_base64=key("CCA1234"), body="2195 CCA123"),
+        letter(2, identity=[], key_base64=key("é" * 200), message_id="TMQ0114", kind="poison"),
+    )
+    await rig.letters.refresh()
+    await rig.site.sql(  # leaves the schema of the last release
+        "DROP FUNCTION streamapp.dlq_about, streamapp.dlq_entries_about CASCADE;"
+        "DROP INDEX streamapp.dlq_records_request_idx, streamapp.dlq_records_topic_position_idx,"
+        " streamapp.dlq_entries_topic_kind_idx;"
+        "DELETE FROM streamapp.migrations WHERE version > 1;"
+    )
+    odd = encode(letter(3))[:-1] + b', "unknown": 1e999999}'  # more than jsonb can hold
+    await rig.append(odd, letter(4, identity=["2195"]))
+
+    for about, names in [
+        ("2195", ["2195", "2195"]),
+        ("a b", ["2195"]),
+        ("CCA123", ["2195"]),
+        ("transport-1", ["21950"]),
+        ("TMQ0114", ["TMQ0114"]),
+        ("é" * 200, ["TMQ0114"]),
+        ("219", []),
+        ("a", []),
+        ("\0\ud800'", []),
+    ]:
+        assert [entry.about for entry in await rig.entries(Filter(about=about))] == names
+    assert await rig.letters.count() == 5
+    assert await rig.letters.kinds() == ["permanent", "poison"]
+    assert await rig.letters.count(Filter(kind="Poison")) == 1
+
+
+async def test_a_snapshot_leaves_out_what_fails_or_is_reopened_later(rig):
+    counted, reopened, passed = await rig.append(*map(letter, range(3)))
+    await rig.letters.discard(one(reopened), by="ann", reason="a slip")
+    pinned = Filter(as_of=await rig.letters.snapshot())
+    await rig.append(letter(3, received_at=ago(hours=1)), action(reopened, "restore", 1))
+
+    job = (await rig.letters.redrive(pinned, by="bob")).job
+    moved = await rig.entries(Filter(job=job, status=None))
+    assert {entry.id for entry in moved} == {counted.id, passed.id}
+    await rig.append(resolution(counted, result='"outcome":"filtered"'))
+    await rig.append(resolution(passed, outcome="filtered"))
+    await rig.letters.refresh()
+    assert await rig.letters.outcomes(job) == Outcomes(resolved=1, filtered=1)
+    with pytest.raises(BadRequest, match="no snapshot"):
+        await rig.letters.count(Filter(as_of="jobs"))
+    with pytest.raises(NotFound):
+        await rig.letters.reopen(Filter(job="mistyped"), by="bob")
+
+
+async def test_one_pipelines_missing_topic_stops_no_other_index(rig, caplog):
+    rig.site.configure({"pipelines.orders.module": "tests.isolation.pipeline"})
+    plans, stop = [rig.site.plan(name) for name in ("orders", "jobs")], asyncio.Event()
+    await rig.append(letter(1))
+    async with asyncio.TaskGroup() as leaders:
+        for plan in plans:
+            leaders.create_task(Indexer(plan, rig.kafka).run(stop))
+        await rig.until_indexed(1)
+        assert f"{plans[0].topics.dead_letters} does not exist" in caplog.text
+        assert "index of jobs is waiting" not in caplog.text
+
+        await ensure("kafka", TopicLayout(plans[0], rig.kafka).survey)
+        await rig.kafka.write(plans[0].topics.dead_letters, 0, [(None, encode(letter(2)), [])])
+        await rig.until_indexed(2)
+        stop.set()
 
 
 async def test_junk_on_the_topic_is_an_entry_with_its_bytes(rig):

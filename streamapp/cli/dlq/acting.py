@@ -1,19 +1,28 @@
 """``dlq redrive``, ``discard``, ``reopen`` and ``reindex``."""
 
 import asyncio
+import sys
+import time
 from collections.abc import Awaitable, Callable
 from typing import BinaryIO
 
 import click
+from click.core import ParameterSource
 from msgspec.structs import replace
 
 from streamapp.cli.dlq import editing
-from streamapp.cli.dlq.display import entries_word, print_previews
+from streamapp.cli.dlq.display import (
+    entries_word,
+    print_outcomes,
+    print_previews,
+    print_review,
+    print_warnings,
+)
 from streamapp.cli.dlq.selecting import command_line, filter_options, is_everything
 from streamapp.cli.dlq.session import Ticker, catch_up, hints, note, with_letters
 from streamapp.cli.options import config_option, json_option
 from streamapp.cli.shared import login, print_json
-from streamapp.deadletters import ActionReport, DeadLetters, Filter
+from streamapp.deadletters import ActionReport, DeadLetters, Detail, Filter, Outcomes
 from streamapp.errors import StreamappError
 from streamapp.redaction import printable
 
@@ -41,6 +50,12 @@ def _action_options(command: Callable[..., None]) -> Callable[..., None]:
 @click.option("--force", is_flag=True, help="Store a conflict anyway.")
 @click.option("--body-file", type=click.File("rb"), help="Send this in place of one entry's body.")
 @click.option("--edit", is_flag=True, help="Change one entry's body in $EDITOR first.")
+@click.option(
+    "--wait",
+    type=click.FloatRange(0, 86400),
+    metavar="SECONDS",
+    help="Wait this long for the outcomes, and fail unless all are resolved.",
+)
 def redrive(
     filter: Filter,
     everything: bool,
@@ -52,6 +67,7 @@ def redrive(
     force: bool,
     body_file: BinaryIO | None,
     edit: bool,
+    wait: float | None,
 ) -> None:
     """Send dead letters back to their pipeline. Safe to interrupt and to run again."""
     if edit and body_file:
@@ -59,6 +75,7 @@ def redrive(
     if (edit or body_file) and len(filter.ids) != 1:
         raise click.UsageError("an edited body replaces one entry's: give exactly one id")
     _require_scope(filter, everything)
+    ask = edit and sys.stdin.isatty() and not (as_json or dry_run)
 
     async def work(letters: DeadLetters, progress: Callable[[ActionReport], None]) -> ActionReport:
         body = None
@@ -71,11 +88,10 @@ def redrive(
                     f"only an open entry can be edited: it is {detail.entry.status}"
                 )
             elif edit:
-                body = await editing.from_editor(letters, detail, ask=not (as_json or dry_run))
-            if not as_json and (body_file or dry_run):
-                print_previews(await letters.preview(detail, body))
-                click.echo()
-        return await letters.redrive(
+                body = await editing.from_editor(letters, detail, ask=ask)
+            if not ask:
+                await _preview(letters, detail, body, as_json)
+        report = await letters.redrive(
             filter,
             by=by,
             reason=reason,
@@ -85,6 +101,9 @@ def redrive(
             dry_run=dry_run,
             progress=progress,
         )
+        if wait is not None and report.job and report.done:
+            report.outcomes = await _outcomes(letters, filter.pipeline, report.job, wait)
+        return report
 
     _act("redrive", filter, work, as_json)
 
@@ -138,6 +157,30 @@ def reindex(pipeline: str | None) -> None:
     with_letters(work, pipeline)
 
 
+async def _preview(letters: DeadLetters, detail: Detail, body: bytes | None, as_json: bool) -> None:
+    if body is not None:
+        review = await letters.review(detail, body)
+        if not as_json:
+            print_review(review)
+        print_warnings(review)
+    elif not as_json:
+        print_previews(await letters.preview(detail))
+    if not as_json:
+        click.echo()
+
+
+async def _outcomes(letters: DeadLetters, pipeline: str | None, job: str, wait: float) -> Outcomes:
+    deadline = time.monotonic() + wait
+    with Ticker() as ticker:
+        while True:
+            await letters.refresh(pipeline)
+            outcomes = await letters.outcomes(job)
+            if not outcomes.on_their_way or time.monotonic() >= deadline:
+                return outcomes
+            ticker.show(f"{outcomes.on_their_way:,} still on their way")
+            await asyncio.sleep(1)
+
+
 def _require_scope(filter: Filter, everything: bool) -> None:
     if is_everything(filter) and not everything:
         raise click.UsageError("give an id, a group or a filter; or --all, to mean every one")
@@ -162,12 +205,14 @@ def _act(
                 return await work(letters, progress)
         except (StreamappError, asyncio.CancelledError):
             if latest.matched and not latest.dry_run:
-                note(f"Stopped after {latest.seen:,} of {latest.matched:,}. Run it again to go on.")
+                rest = " Run it again to go on." * (latest.seen < latest.matched)
+                note(f"Stopped after {latest.seen:,} of {latest.matched:,}.{rest}")
+                hints(("Its entries", command_line("list", Filter(job=latest.job, status=None))))
             raise
 
     report = with_letters(watched, filter.pipeline)
     print_json(report) if as_json else _print_report(verb, filter, report)
-    if report.refused:
+    if report.refused or (report.outcomes and report.outcomes.resolved < report.outcomes.total):
         raise click.exceptions.Exit(1)
 
 
@@ -181,18 +226,35 @@ def _print_report(verb: str, filter: Filter, report: ActionReport) -> None:
         click.echo(f"{did} {report.resent:,} whose {verb} had been decided before.")
     for reason, count in report.skipped.items():
         click.echo(f"Skipped {count:,}: {printable(reason)}.")
-    if report.done and not report.dry_run:
-        _next_steps(verb, filter)
+    if report.outcomes:
+        print_outcomes(report.outcomes)
+    if report.done:
+        _next_step(verb, filter, report)
     return None
 
 
-def _next_steps(verb: str, filter: Filter) -> None:
-    if verb == "redrive" and len(filter.ids) == 1:
+def _next_step(verb: str, filter: Filter, report: ActionReport) -> None:
+    moved = Filter(job=report.job, status=None)
+    if report.dry_run:
+        if not filter.ids:
+            pinned = replace(filter, as_of=report.as_of)
+            hints(("Do it, to no others", command_line(verb, pinned, *_given_options(verb))))
+    elif verb == "redrive" and len(filter.ids) == 1:
         hints(("See what became of it", f"streamapp dlq show {filter.ids[0]}"))
     elif verb == "redrive":
-        hints(
-            ("Still on their way", "streamapp status"),
-            ("What is left or failed again", "streamapp dlq list --groups"),
-        )
-    elif verb == "discard" and not is_everything(filter):
-        hints(("Reopen all that match", command_line("reopen", replace(filter, status="open"))))
+        hints(("See what became of them", command_line("list", moved)))
+    elif verb == "discard":
+        hints(("Undo", command_line("reopen", moved)))
+
+
+def _given_options(verb: str) -> list[str]:
+    """Those of a dry run that the real run needs too."""
+    context = click.get_current_context()
+    given = context.params
+    words = ["--all"] * given["everything"] + ["--force"] * given.get("force", False)
+    if reason := given["reason"] or "WHY" * (verb == "discard"):
+        words += ["--reason", reason]
+    for name in ("by", "rate", "wait"):
+        if context.get_parameter_source(name) is ParameterSource.COMMANDLINE:
+            words += [f"--{name}", str(given[name])]
+    return words

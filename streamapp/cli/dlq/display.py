@@ -1,13 +1,25 @@
 """Dead letters as text for a terminal. Nothing from a message reaches it unescaped."""
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 
 import click
 
 from streamapp.cli.shared import print_table
-from streamapp.deadletters import Detail, Entry, Group, HistoryEvent, Preview
+from streamapp.deadletters import (
+    Comparison,
+    Detail,
+    Entry,
+    Group,
+    HistoryEvent,
+    Outcomes,
+    Piece,
+    Preview,
+    Review,
+)
+from streamapp.deadletters.conflicts import COMPARED
+from streamapp.deadletters.details import order_key_of
 from streamapp.records import MAX_BODY
 from streamapp.redaction import printable
 
@@ -20,19 +32,21 @@ def entries_word(count: int) -> str:
 
 
 def print_entries(entries: Sequence[Entry], *, with_status: bool) -> None:
-    columns = ("Id", "Failed (UTC)", "Pipeline", "Status" if with_status else "Kind", "Message")
+    columns = ("Id", "Failed (UTC)", "Pipeline", "Status" if with_status else "Kind", "About")
     rows = [
         (
             entry.id,
             _time(entry.at),
             entry.pipeline,
             entry.status if with_status else entry.kind,
-            _cut(entry.message_id, 40),
-            _cut(entry.error, _ERROR_SHOWN),
+            _cut(entry.about, 40),
+            _cut(entry.with_class(entry.error), _ERROR_SHOWN),
+            entry.excerpt,
+            _cut(_event(entry.last), _ERROR_SHOWN) if entry.last else "",
         )
         for entry in entries
     ]
-    _print_rows((*columns, "Error"), rows)
+    _print_rows((*columns, "Error", "Body", "Since then"), rows, below=3)
 
 
 def print_groups(groups: Sequence[Group]) -> None:
@@ -44,7 +58,7 @@ def print_groups(groups: Sequence[Group]) -> None:
             group.kind,
             _time(group.first),
             _time(group.last),
-            group.cause,
+            group.example.with_class(group.cause),
         )
         for group in groups
     ]
@@ -52,18 +66,21 @@ def print_groups(groups: Sequence[Group]) -> None:
     _print_rows(columns, rows)
 
 
-def print_detail(detail: Detail, edited: bytes | None) -> None:
+def print_detail(detail: Detail, edited: bytes | None, behind: str) -> None:
     entry, letter = detail.entry, detail.letter
     sequence = f"#{letter.nats_sequence}" if letter.nats_sequence else ""
     source = (letter.subject, letter.stream, letter.consumer, sequence)
     fields = {
         "Id": entry.id,
-        "Status": entry.status,
+        "Status": entry.status + ", but filtered: nothing was done" * detail.filtered,
+        "Blocking": behind,
         "Pipeline": entry.pipeline,
         "Kind": f"{entry.kind} ({letter.error_type})",
-        "Error": letter.error,
+        "Error": entry.with_class(letter.error),
         "Group": entry.group,
         "Identity": ", ".join(letter.identity),
+        "Message id": "" if letter.identity else letter.message_id,
+        "Order key": order_key_of(letter),
         "Source": " ".join(filter(None, source)),
         "Transport id": letter.transport_msg_id,
         "Received": _time(datetime.fromtimestamp(letter.first_received, UTC)) + " UTC",
@@ -72,6 +89,7 @@ def print_detail(detail: Detail, edited: bytes | None) -> None:
     for name, value in fields.items():
         if value:
             click.echo(f"{name:13}{printable(value)}")
+    _section("Where it was raised", letter.traceback.splitlines())
     _section("Headers", (f"{name}: {value}" for name, value in letter.headers.items()))
     _section(
         "Attempts",
@@ -98,13 +116,48 @@ def print_previews(readings: Sequence[Preview]) -> None:
     _section("The pipeline now reads it as", lines)
 
 
+def print_review(review: Review) -> None:
+    print_previews(review.readings)
+    changes = [
+        f"{change.field}: {change.before or '(empty)'} -> {change.after or '(empty)'}"
+        for change in review.changes or ()
+    ]
+    more = [f"… and {review.more_changes:,} more"] * bool(review.more_changes)
+    _section("What the edit changes", [*changes, *more])
+    _section("It is read with nothing in", filter(None, [", ".join(review.empty)]))
+
+
+def print_warnings(review: Review) -> None:
+    for warning in review.warnings:
+        click.secho(f"Warning: {printable(warning)}", fg="yellow", err=True)
+
+
+def print_comparison(comparison: Comparison) -> None:
+    if comparison.problem:
+        _section("Stored", [f"It cannot be looked up: {comparison.problem}"])
+    elif not comparison.stored:
+        _section("Stored", ["Nothing has its identity now."])
+    else:
+        cut = f", the first {COMPARED:,} bytes" * comparison.cut
+        _section(f"Stored{cut}", _underlined(comparison.stored))
+        _section(f"This one{cut}", _underlined(comparison.new))
+
+
+def print_outcomes(outcomes: Outcomes) -> None:
+    filtered = f"{outcomes.filtered:,} filtered with nothing done, " * bool(outcomes.filtered)
+    click.echo(
+        f"Of this job's {outcomes.total:,}: {outcomes.resolved:,} resolved, {filtered}"
+        f"{outcomes.failed_again:,} failed again, {outcomes.on_their_way:,} still on their way."
+    )
+
+
 def body_lines(body: bytes) -> list[str]:
     """Control characters and bytes that are not UTF-8 appear as escapes."""
     return [printable(line) for line in body.decode(errors="backslashreplace").split("\n")]
 
 
-def _print_rows(columns: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
-    """On a terminal the last column goes below the others, so that no id is ever folded."""
+def _print_rows(columns: Sequence[str], rows: Sequence[Sequence[object]], below: int = 1) -> None:
+    """On a terminal the last columns go below the others, so that no id is ever folded."""
     if not sys.stdout.isatty():
         return print_table(columns, rows)
     cells = [
@@ -114,12 +167,27 @@ def _print_rows(columns: Sequence[str], rows: Sequence[Sequence[object]]) -> Non
     widths = [max(map(len, column)) for column in zip(columns, *cells, strict=True)]
 
     def line(row: Sequence[str]) -> str:
-        return "  ".join(map(str.ljust, row[:-1], widths)).rstrip()
+        return "  ".join(map(str.ljust, row[:-below], widths)).rstrip()
 
     click.secho(line(columns), bold=True)
     for row in cells:
-        click.echo(f"{line(row)}\n    {row[-1]}")
+        click.echo("\n    ".join([line(row), *filter(None, row[-below:])]))
     return None
+
+
+def _underlined(pieces: Sequence[Piece]) -> Iterator[str]:
+    """Each line, and below it a caret for each character that differs."""
+    lines = [["", ""]]
+    for content, differs in pieces:
+        for number, text in enumerate(body_lines(content)):
+            if number:
+                lines.append(["", ""])
+            lines[-1][0] += text
+            lines[-1][1] += ("^" if differs else " ") * len(text)
+    for text, carets in lines:
+        yield text
+        if "^" in carets:
+            yield carets.rstrip()
 
 
 def _lines(start: bytes, size: int) -> list[str]:

@@ -1,12 +1,11 @@
 """Gets an edited body from the operator."""
 
 import contextlib
-import sys
 from typing import BinaryIO
 
 import click
 
-from streamapp.cli.dlq.display import print_previews
+from streamapp.cli.dlq.display import print_review, print_warnings
 from streamapp.deadletters import DeadLetters, Detail
 from streamapp.errors import StreamappError
 from streamapp.records import MAX_BODY
@@ -25,7 +24,7 @@ def from_file(file: BinaryIO, detail: Detail) -> bytes:
 
 
 async def from_editor(letters: DeadLetters, detail: Detail, *, ask: bool) -> bytes:
-    """On a terminal, shows how the edit reads and offers another go until the operator agrees."""
+    """With ``ask``, shows how the edit reads and offers another go until the operator agrees."""
     body = original = await letters.body(detail)
     extension = ".json" if original.lstrip().startswith(b"{") else ".txt"
     while True:
@@ -34,9 +33,11 @@ async def from_editor(letters: DeadLetters, detail: Detail, *, ask: bool) -> byt
             body = body.removesuffix(b"\r\n" if body.endswith(b"\r\n") else b"\n")
         if not body or body == original:
             raise StreamappError("the body is empty or unchanged, so nothing was redriven")
-        if not (ask and sys.stdin.isatty()):
+        if not ask:
             return body
-        print_previews(await letters.preview(detail, body))
+        review = await letters.review(detail, body)
+        print_review(review)
+        print_warnings(review)
         choices = click.Choice(["yes", "edit", "no"])
         answer = click.prompt("\nRedrive this", type=choices, default="edit", err=True)
         if answer == "yes":

@@ -15,6 +15,7 @@ from streamapp.deadletters import DeadLetters, Detail, Filter
 from streamapp.deadletters.causes import GROUP_ID
 from streamapp.errors import StreamappError
 from streamapp.redaction import printable_json
+from streamapp.waiting import behind
 
 
 @click.command("list")
@@ -34,8 +35,10 @@ def list_(filter: Filter, grouped: bool, limit: int, after: str | None, as_json:
         if as_json:
             return print_json(page)
         if not page.entries:
-            return _nothing(filter)
+            return await _nothing(letters, filter)
         display.print_entries(page.entries, with_status=bool(filter.ids) or not filter.status)
+        if filter.job and page.entries[0].status not in ("open", "discarded"):
+            display.print_outcomes(await letters.outcomes(filter.job))
         steps = [("Look at one", f"streamapp dlq show {page.entries[0].id}")]
         if page.next:
             note(f"Shown: {len(page.entries):,} of {await letters.count(filter):,}.")
@@ -50,7 +53,7 @@ def list_(filter: Filter, grouped: bool, limit: int, after: str | None, as_json:
         if as_json:
             return print_json(found[:limit])
         if not found:
-            return _nothing(filter)
+            return await _nothing(letters, filter)
         display.print_groups(found[:limit])
         if len(found) > limit:
             note("There are more causes: raise --limit.")
@@ -58,7 +61,9 @@ def list_(filter: Filter, grouped: bool, limit: int, after: str | None, as_json:
         steps = [("Look at one", f"streamapp dlq show {found[0].example.id}")]
         if filter.status == "open" and not filter.ids:
             steps += [
-                ("Once it is fixed", command_line("redrive", largest)),
+                ("Store them anyway", command_line("redrive", largest, "--force"))
+                if found[0].kind == "conflict"
+                else ("Once it is fixed", command_line("redrive", largest)),
                 ("Or give them up", command_line("discard", largest, "--reason", "WHY")),
             ]
         return hints(*steps)
@@ -134,12 +139,15 @@ async def _describe(letters: DeadLetters, detail: Detail) -> None:
         edited = await letters.edited_body(detail)
     except StreamappError as error:
         note(f"The edited body cannot be shown: {error}")
-    display.print_detail(detail, edited)
+    blocked = await behind(letters.kafka, detail.letter) if entry.blocks else ""
+    display.print_detail(detail, edited, blocked)
+    if comparison := await letters.compare(detail):
+        display.print_comparison(comparison)
     redrive = f"streamapp dlq redrive {entry.id}"
     if entry.status == "open":
         hints(
-            *([] if entry.too_large else [("Send it back", redrive)]),
             *([("Store it anyway", f"{redrive} --force")] if entry.kind == "conflict" else []),
+            *([] if entry.too_large else [("Send it back", redrive)]),
             ("Edit it first", f"{redrive} --edit"),
             ("Give it up", f"streamapp dlq discard {entry.id} --reason WHY"),
         )
@@ -149,7 +157,11 @@ async def _describe(letters: DeadLetters, detail: Detail) -> None:
         hints(*(("Its new entry", f"streamapp dlq show {link}") for link in links))
 
 
-def _nothing(filter: Filter) -> None:
+async def _nothing(letters: DeadLetters, filter: Filter) -> None:
     click.echo("No open dead letters." if filter == Filter() else "No dead letter matches.")
+    if filter.kind and (kinds := await letters.kinds(filter.pipeline)):
+        note(f"The kinds are: {', '.join(kinds)}.")
+    if filter.about:
+        note("--about takes a whole value, in its own case. --text finds part of one.")
     if filter.status == "open" and not filter.ids:
         hints(("Include the settled", command_line("list", replace(filter, status=None))))

@@ -10,7 +10,7 @@ from aiohttp.typedefs import Handler
 from streamapp.runtime.application import Application
 from streamapp.runtime.reports import Reporter
 from streamapp.settings.plans import Plan
-from streamapp.web.console import actions, entries, lists, overview, trace
+from streamapp.web.console import actions, editor, entries, lists, overview, trace
 from streamapp.web.console.access import admit
 from streamapp.web.console.context import CONSOLE, USER, Console
 from streamapp.web.console.problems import LOCKED, Problem, problem_of
@@ -38,7 +38,7 @@ def mount(app: Application, plans: Sequence[Plan], reporter: Reporter) -> Consol
     pages.on_response_prepare.append(_add_headers)
     for name in _ASSETS:
         pages.router.add_get(f"/{name}", _asset)
-    for module in (overview, lists, entries, actions, trace):
+    for module in (overview, lists, entries, editor, actions, trace):
         pages.add_routes(module.routes)
     app.pages.add_subapp(ROOT, pages)
     return pages[CONSOLE]

@@ -9,56 +9,100 @@ from functools import partial
 
 from aiohttp import web
 
-from streamapp.deadletters import BadRequest
+from streamapp.deadletters import DeadLetters, Entry
+from streamapp.errors import StreamappError
 from streamapp.records import JobReport
 from streamapp.web.console.context import CONSOLE, PAGE_TIMEOUT, USER
-from streamapp.web.console.forms import filter_of, rate_of, read_form, terms_of
-from streamapp.web.console.problems import Problem
-from streamapp.web.console.rendering import redirect, render, url
+from streamapp.web.console.forms import Terms, filter_of, rate_of, read_form, reason_of, terms_of
+from streamapp.web.console.problems import Problem, problem_of
+from streamapp.web.console.rendering import ROOT, redirect, render, url
 
 routes = web.RouteTableDef()
 
 _ACTION = "/{action:redrive|discard|reopen|restore}"
 _JOB_ID = "[0-9a-f]{16}"
 _CAUSES_SHOWN = 8
-_MAX_REASON = 1000
+_CHOICES = ("reason", "rate", "force")
+"""What a dry run, or a job that was stopped, hands on to the next question."""
+_A_LIST = re.compile(rf"{ROOT}/(?:groups|dead-letters)(?:\?[!-~]*)?")
 
 
 @routes.get(_ACTION)
 async def ask(request: web.Request) -> web.Response:
-    action, dead_letters = _action_of(request), request.app[CONSOLE].dead_letters
-    # Pinned, so that the action covers what was counted here and nothing that fails later.
-    terms = {"until": datetime.now(UTC).isoformat(), **_terms_for(action, terms_of(request))}
-    async with asyncio.timeout(PAGE_TIMEOUT):
-        count, groups = await asyncio.gather(
-            dead_letters.count(filter_of(terms)),
-            dead_letters.groups(filter_of(terms), limit=_CAUSES_SHOWN),
-        )
-    rate = request.query.get("rate", "")
-    return render(request, "ask", action=action, terms=terms, count=count, groups=groups, rate=rate)
+    terms = terms_of(request)
+    if "ticked" in request.query and "id" not in terms:  # which must not mean all of them
+        back = _back(terms)
+        return redirect(f"{back}{'&' if '?' in back else '?'}unticked=1")
+    given = {name: request.query[name] for name in _CHOICES if name in request.query}
+    return await _question(request, terms, Terms(given))
 
 
 @routes.post(_ACTION)
 async def act(request: web.Request) -> web.Response:
-    fields, _ = await read_form(request)
-    return await start(request, _action_of(request), terms_of(request), fields)
+    action, terms, (fields, _) = _action_of(request), terms_of(request), await read_form(request)
+    fields.read("rate", rate_of)
+    if not (fields.read("reason", reason_of) or "dry_run" in fields) and action == "discard":
+        fields.errors.setdefault("reason", "give a reason: it goes into the audit trail")
+    if fields.errors:
+        return await _question(request, terms, fields)
+    job = await start(request, action, terms, fields)
+    return redirect(url(f"/jobs/{job.id}"))
+
+
+async def _question(request: web.Request, typed: Terms, fields: Terms) -> web.Response:
+    action, dead_letters = _action_of(request), request.app[CONSOLE].dead_letters
+    entries: list[Entry] = []
+    async with asyncio.timeout(PAGE_TIMEOUT):
+        terms = await _pinned(dead_letters, _terms_for(action, typed))
+        if ids := filter_of(terms).ids:  # which choose their entries whatever their status
+            page = await dead_letters.page(filter_of(terms), limit=len(ids))
+            entries = [entry for entry in page.entries if entry.status == terms["status"]]
+            terms["id"] = ",".join(entry.id for entry in entries) or terms["id"]
+        count, groups = await asyncio.gather(
+            dead_letters.count(filter_of(terms)),
+            dead_letters.groups(filter_of(terms), limit=_CAUSES_SHOWN),
+        )
+    return render(
+        request,
+        "ask",
+        status=400 if fields.errors else 200,
+        action=action,
+        terms=terms,
+        fields=fields,
+        count=len(entries) if ids else count,
+        groups=groups,
+        entries=entries,
+        left_out=len(set(ids)) - len(entries),
+        back=_back(typed),
+    )
+
+
+async def _pinned(dead_letters: DeadLetters, terms: dict[str, str]) -> dict[str, str]:
+    """Terms that will never match more than they do now."""
+    filter = filter_of(terms)
+    if not (filter.as_of or filter.ids):
+        terms["as_of"] = await dead_letters.snapshot(filter.pipeline)
+    times = {"since": filter.since, "until": filter.until}
+    return terms | {name: at.isoformat() for name, at in times.items() if at}
+
+
+def _back(terms: Mapping[str, str]) -> str:
+    """The list that the visitor came from, or else one with the same filter."""
+    if _A_LIST.fullmatch(back := terms.get("back", "")):
+        return back
+    return url("/dead-letters", **{**terms, "as_of": "", "back": ""})
 
 
 async def start(
     request: web.Request,
     action: str,
     terms: Mapping[str, str],
-    fields: Mapping[str, str],
+    fields: Terms,
     body: bytes | None = None,
-) -> web.Response:
-    """Start the job, and lead the visitor to its progress."""
+) -> JobReport:
+    """Return when the job has ended, or has run for a while. The fields must have no errors."""
     console, terms = request.app[CONSOLE], _terms_for(action, terms)
-    reason, dry_run = fields.get("reason", "").strip(), "dry_run" in fields
-    if action == "discard" and not (reason or dry_run):
-        raise BadRequest("give a reason for discarding: it goes into the audit trail")
-    if len(reason) > _MAX_REASON:
-        raise BadRequest(f"shorten the reason to {_MAX_REASON:,} characters")
-    given = fields.get("job", "")
+    given, dry_run = fields.get("job", ""), "dry_run" in fields
     job = JobReport(
         id=given if re.fullmatch(_JOB_ID, given) and not dry_run else secrets.token_hex(8),
         action=action,
@@ -66,33 +110,44 @@ async def start(
         by=request[USER],
         started=datetime.now(UTC),
         dry_run=dry_run,
-        rate=rate_of(fields.get("rate", "")),
+        rate=fields.read("rate", rate_of),
+        reason=fields.read("reason", reason_of) or "",
+        force="force" in fields,
     )
     dead_letters, filter = console.dead_letters, filter_of(terms)
-    redrive = partial(dead_letters.redrive, body=body, force="force" in fields, rate=job.rate)
+    redrive = partial(dead_letters.redrive, body=body, force=job.force, rate=job.rate)
     call = redrive if action == "redrive" else getattr(dead_letters, action)
+    call = partial(call, filter, by=job.by, reason=job.reason, job=job.id, dry_run=dry_run)
     console.require_kafka()
-    job = await console.jobs.start(
+    return await console.jobs.start(
         job,
-        lambda progress: call(filter, by=job.by, reason=reason, dry_run=dry_run, progress=progress),
-        wait=PAGE_TIMEOUT if filter.ids else 1.0,
+        lambda progress: call(progress=progress),
+        wait=PAGE_TIMEOUT if len(filter.ids) == 1 else 1.0,
     )
-    return redirect(url(f"/jobs/{job.id}"))
 
 
 @routes.get(f"/jobs/{{id:{_JOB_ID}}}")
 async def progress(request: web.Request) -> web.Response:
-    job = await request.app[CONSOLE].jobs.find(request.match_info["id"])
-    if job is None:
+    console, id = request.app[CONSOLE], request.match_info["id"]
+    if (job := await console.jobs.find(id)) is None:
         raise Problem(
             404,
             "No worker reports this job",
-            "It ended a while ago, or its worker has stopped. What it did is in each entry's "
-            "history. If entries are still open, run the action again: none is acted on twice.",
+            f"It ended a while ago, or its worker has stopped. `streamapp dlq list --job {id}` "
+            "shows what it did. If entries are still open, run the action again: none is acted "
+            "on twice.",
         )
-    if "id" in job.terms and job.state == "done" and job.done and not job.dry_run:
-        return redirect(url(f"/dead-letters/{job.terms['id']}"))  # which says it better
-    return render(request, "job", job=job, still="still" in request.query)
+    only = "" if "," in job.terms.get("id", "") else job.terms.get("id", "")
+    if only and job.state == "done" and job.done and not job.dry_run:
+        return redirect(url(f"/dead-letters/{only}"))  # which says it better
+    outcomes, untold = None, ""
+    if job.action == "redrive" and job.done and not job.dry_run:
+        try:
+            async with asyncio.timeout(PAGE_TIMEOUT):
+                outcomes = await console.dead_letters.outcomes(id)
+        except (StreamappError, TimeoutError) as error:
+            untold = problem_of(error).title
+    return render(request, "job", job=job, only=only, outcomes=outcomes, untold=untold)
 
 
 @routes.post(f"/jobs/{{id:{_JOB_ID}}}/stop")

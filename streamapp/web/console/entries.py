@@ -1,37 +1,38 @@
-"""One dead letter: its page, its exact bytes and its editor."""
+"""One dead letter: its page and its exact bytes."""
 
 import asyncio
-import hashlib
 from collections.abc import Awaitable
 from datetime import UTC, datetime, timedelta
 
 from aiohttp import web
 
-from streamapp.deadletters import BadRequest, Detail, Preview
+from streamapp.deadletters import Detail
+from streamapp.deadletters.details import order_key_of
 from streamapp.errors import StreamappError
-from streamapp.records import MAX_BODY
-from streamapp.web.console import actions, editing
+from streamapp.waiting import behind
 from streamapp.web.console.context import CONSOLE, PAGE_TIMEOUT
-from streamapp.web.console.forms import read_form
-from streamapp.web.console.problems import Problem
 from streamapp.web.console.rendering import render
 
 routes = web.RouteTableDef()
 
 _BODY_TIMEOUT = 2.0
 _WATCHED_FOR = timedelta(seconds=30)
-"""How long after a redrive the page reloads itself to show the outcome."""
+"""How long after a redrive a page without scripts reloads itself to show the outcome."""
 
 
 @routes.get("/dead-letters/{id}")
 async def show(request: web.Request) -> web.Response:
-    dead_letters, detail = request.app[CONSOLE].dead_letters, await _detail(request)
+    dead_letters, detail = request.app[CONSOLE].dead_letters, await find(request)
     entry, history = detail.entry, detail.history
     was_edited = any(event.edited for event in history)
     body = None if entry.too_large else await _if_at_hand(dead_letters.body(detail))
     return render(
         request,
         "entry",
+        filtered=detail.filtered,
+        order_key=order_key_of(detail.letter),
+        behind=await behind(dead_letters.kafka, detail.letter) if entry.blocks else "",
+        comparison=None if body is None else await dead_letters.compare(detail),
         entry=entry,
         letter=detail.letter,
         history=history,
@@ -45,7 +46,7 @@ async def show(request: web.Request) -> web.Response:
 
 @routes.get("/dead-letters/{id}/{which:body|edited-body}")
 async def download(request: web.Request) -> web.Response:
-    dead_letters, detail = request.app[CONSOLE].dead_letters, await _detail(request)
+    dead_letters, detail = request.app[CONSOLE].dead_letters, await find(request)
     which = request.match_info["which"]
     async with asyncio.timeout(PAGE_TIMEOUT):
         body = await (dead_letters.body if which == "body" else dead_letters.edited_body)(detail)
@@ -58,57 +59,7 @@ async def download(request: web.Request) -> web.Response:
     )
 
 
-@routes.get("/dead-letters/{id}/edit")
-async def edit(request: web.Request) -> web.Response:
-    dead_letters, detail = request.app[CONSOLE].dead_letters, await _detail(request)
-    if detail.entry.status != "open":
-        advice = "Someone has acted on this one already: its history says who."
-        raise Problem(409, "Only an open dead letter can be edited", advice)
-    async with asyncio.timeout(PAGE_TIMEOUT):
-        body = b"" if detail.entry.too_large else await dead_letters.body(detail)
-    return _editor(request, detail, body, editing.usual_line_end(body), {}, None)
-
-
-@routes.post("/dead-letters/{id}/edit")
-async def preview_or_redrive(request: web.Request) -> web.Response:
-    """Only the very bytes that were previewed are sent. Any others get a preview first."""
-    fields, upload = await read_form(request)
-    line_end = fields.get("line_end", "") if upload is None else editing.usual_line_end(upload)
-    if line_end not in editing.LINE_ENDS:
-        raise BadRequest(f"the line end must be one of {', '.join(editing.LINE_ENDS)}")
-    body = editing.to_bytes(fields.get("body", ""), line_end) if upload is None else upload
-    if len(body) > MAX_BODY:
-        raise BadRequest(f"the body has {len(body):,} bytes, and the limit is {MAX_BODY:,}")
-    detail = await _detail(request)
-    if "redrive" in fields and fields.get("previewed") == _digest(body):
-        return await actions.start(request, "redrive", {"id": detail.entry.id}, fields, body)
-    readings = await request.app[CONSOLE].dead_letters.preview(detail, body)
-    return _editor(request, detail, body, line_end, fields, readings)
-
-
-def _editor(
-    request: web.Request,
-    detail: Detail,
-    body: bytes,
-    line_end: str,
-    fields: dict[str, str],
-    readings: list[Preview] | None,
-) -> web.Response:
-    return render(
-        request,
-        "edit",
-        entry=detail.entry,
-        body=body,
-        text=editing.to_text(body, line_end),
-        line_end=line_end,
-        line_ends=editing.LINE_ENDS,
-        digest=_digest(body),
-        fields=fields,
-        readings=readings,
-    )
-
-
-async def _detail(request: web.Request) -> Detail:
+async def find(request: web.Request) -> Detail:
     async with asyncio.timeout(PAGE_TIMEOUT):
         return await request.app[CONSOLE].dead_letters.get(request.match_info["id"])
 
@@ -119,7 +70,3 @@ async def _if_at_hand(body: Awaitable[bytes | None]) -> bytes | None:
         return await asyncio.wait_for(body, _BODY_TIMEOUT)
     except (StreamappError, TimeoutError):
         return None
-
-
-def _digest(body: bytes) -> str:
-    return hashlib.sha256(body).hexdigest()

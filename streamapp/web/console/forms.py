@@ -7,14 +7,29 @@ from typing import TypeVar, cast
 from aiohttp import web
 
 from streamapp.deadletters import STATUSES, BadRequest, Filter, Status
+from streamapp.deadletters.actions import MAX_REASON
 from streamapp.records import MAX_BODY, as_text
 from streamapp.settings.bounds import in_words, parse_time
 from streamapp.web.console.context import CONSOLE
 
 _T = TypeVar("_T")
 
-_FILTER_KEYS = ("id", "group", "pipeline", "kind", "status", "since", "until", "text")
+_FILTER_KEYS = (
+    "about",
+    "id",
+    "group",
+    "job",
+    "pipeline",
+    "kind",
+    "status",
+    "since",
+    "until",
+    "text",
+)
+_OWN_KEYS = ("as_of", "back")
+"""What an action's question adds: what it counted, and the list that it came from."""
 _MAX_TERM = 200
+_MAX_OWN = 3000
 _MAX_FORM = 6 * MAX_BODY  # the editor spends four characters on a byte of binary, beside a file
 
 
@@ -37,7 +52,8 @@ class Terms(dict[str, str]):
 
 def terms_of(request: web.Request) -> Terms:
     """The filter in the address. A page with its form shows the ``errors``, with status 400."""
-    given = {key: as_text(request.query.get(key)).strip() for key in _FILTER_KEYS}
+    given = {key: as_text(request.query.get(key)).strip() for key in (*_FILTER_KEYS, *_OWN_KEYS)}
+    given["id"] = as_text(",".join(request.query.getall("id", ()))).strip()
     terms = Terms({key: term for key, term in given.items() if term})
     _read_filter(terms)
     pipelines = [plan.name for plan in request.app[CONSOLE].plans]
@@ -66,10 +82,10 @@ def _read_filter(terms: Terms) -> Filter:
             f"the range ends before it begins: from {in_words(since)} to {in_words(until)}"
         )
     for key, term in terms.items():
-        if len(term) > _MAX_TERM:
-            terms.errors[key] = f"shorten the filter's {key} to {_MAX_TERM} characters"
+        if len(term) > (most := _MAX_OWN if key in ("id", *_OWN_KEYS) else _MAX_TERM):
+            terms.errors[key] = f"shorten the filter's {key} to {most:,} characters"
     return Filter(
-        ids=(terms["id"],) if "id" in terms else (),
+        ids=tuple(terms["id"].split(",")) if "id" in terms else (),
         groups=(terms["group"],) if "group" in terms else (),
         pipeline=terms.get("pipeline"),
         kind=terms.get("kind"),
@@ -77,24 +93,31 @@ def _read_filter(terms: Terms) -> Filter:
         since=since,
         until=until,
         text=terms.get("text", ""),
+        about=terms.get("about", ""),
+        job=terms.get("job", ""),
+        as_of=terms.get("as_of", ""),
     )
 
 
-def rate_of(text: str) -> float | None:
-    if not text.strip():
-        return None
+def rate_of(text: str) -> float:
     if not re.fullmatch(r"[0-9]{0,9}\.?[0-9]{1,3}", text.strip()) or not float(text):
-        raise BadRequest("the rate must be a number above 0, such as 500, or empty for no limit")
+        raise ValueError("the rate must be a number above 0, such as 500, or empty for no limit")
     return float(text)
 
 
-async def read_form(request: web.Request) -> tuple[dict[str, str], bytes | None]:
+def reason_of(text: str) -> str:
+    if len(reason := as_text(text).strip()) > MAX_REASON:
+        raise ValueError(f"shorten the reason to {MAX_REASON:,} characters")
+    return reason
+
+
+async def read_form(request: web.Request) -> tuple[Terms, bytes | None]:
     """The fields, and the content of the file if one was chosen."""
     try:
         form = await request.clone(client_max_size=_MAX_FORM).post()
     except (ValueError, LookupError):
         raise BadRequest("the form cannot be read: send it again from the console") from None
-    fields, upload = {}, None
+    fields, upload = Terms({}), None
     for name, value in form.items():
         if isinstance(value, web.FileField):
             with value.file:

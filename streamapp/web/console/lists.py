@@ -2,9 +2,12 @@
 
 import asyncio
 import logging
+from collections.abc import Awaitable, Callable
+from functools import partial
 
 from aiohttp import web
 
+from streamapp.deadletters import Filter
 from streamapp.redaction import explain
 from streamapp.web.console.context import CONSOLE, PAGE_TIMEOUT
 from streamapp.web.console.forms import filter_of, terms_of
@@ -18,22 +21,40 @@ _EXPORT_STALL = 60.0
 
 @routes.get("/groups")
 async def groups(request: web.Request) -> web.Response:
-    dead_letters, terms = request.app[CONSOLE].dead_letters, terms_of(request)
-    filter = filter_of(terms)
-    async with asyncio.timeout(PAGE_TIMEOUT):
-        found, count = await asyncio.gather(dead_letters.groups(filter), dead_letters.count(filter))
-    return render(request, "groups", terms=terms, groups=found, count=count)
+    return await _filtered(request, "groups", request.app[CONSOLE].dead_letters.groups)
 
 
 @routes.get("/dead-letters")
 async def entries(request: web.Request) -> web.Response:
+    page = partial(request.app[CONSOLE].dead_letters.page, after=request.query.get("after"))
+    return await _filtered(request, "list", page)
+
+
+async def _filtered(
+    request: web.Request, template: str, find: Callable[[Filter], Awaitable[object]]
+) -> web.Response:
     dead_letters, terms = request.app[CONSOLE].dead_letters, terms_of(request)
-    filter, after = filter_of(terms), request.query.get("after")
+    found, count = None, 0
     async with asyncio.timeout(PAGE_TIMEOUT):
-        page, count = await asyncio.gather(
-            dead_letters.page(filter, after=after), dead_letters.count(filter)
-        )
-    return render(request, "list", terms=terms, page=page, count=count, after=after)
+        kinds = await dead_letters.kinds()
+        if not terms.errors:
+            filter = filter_of(terms)
+            found, count = await asyncio.gather(find(filter), dead_letters.count(filter))
+    if (kind := terms.get("kind")) and kind not in kinds:  # from an address that was typed
+        terms["kind"] = kind.lower() if kind.lower() in kinds else kind
+        kinds = sorted({*kinds, terms["kind"]})
+    return render(
+        request,
+        template,
+        status=400 if terms.errors else 200,
+        terms=terms,
+        kinds=kinds,
+        found=found,
+        count=count,
+        period=(None, None) if terms.errors else (filter.since, filter.until),
+        after=request.query.get("after"),
+        unticked="unticked" in request.query,
+    )
 
 
 @routes.get("/export", allow_head=False)
