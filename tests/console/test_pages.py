@@ -112,7 +112,7 @@ async def test_only_a_previewed_edit_is_sent_and_a_failed_redrive_is_linked(site
         edited = await client.get(f"dead-letters/{sequel}/edited-body")
         assert edited.content == b'{\r\n"id": 1}'
         [entry] = await exported(client, id=sequel)
-    assert base64.b64decode(entry["body_base64"]) == b"\xff"
+        assert base64.b64decode(entry["body_base64"]) == b"\xff"
 
         # An edit that the pipeline passes over needs a tick, and is not called a success.
         [noise] = await leave_dead_letters(site, [b"\xfe"])

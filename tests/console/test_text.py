@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from streamapp.deadletters import BadRequest, Point
+from streamapp.deadletters import Point
 from streamapp.web.console import text, textarea
 from streamapp.web.console.chart import chart
 from streamapp.web.console.forms import rate_of
