@@ -202,8 +202,10 @@ async def _dead_letters(settings: Settings, kafka: Kafka) -> dict[str, Counts]:
     """Empty if the index cannot say: the other figures matter most when PostgreSQL is down."""
     try:
         async with DeadLetters(settings, kafka) as letters, asyncio.timeout(_INDEX_SECONDS):
-            await letters.refresh()
-            return await letters.counts()
+            unread = await letters.refresh()
+            for name, why in unread.items():
+                click.echo(f"Dead letters of {name} are not counted: {explain(why)}", err=True)
+            return {name: it for name, it in (await letters.counts()).items() if name not in unread}
     except TimeoutError:
         reason = "the index is slow or far behind; `streamapp dlq list` waits for it"
     except StreamappError as error:

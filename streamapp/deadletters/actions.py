@@ -135,8 +135,9 @@ class ActionRunner:
     ) -> ActionReport:
         """``resend`` repeats what is known to have been sent. ``only_unsent`` decides nothing."""
         report, tell = self._report, progress or (lambda _: None)
-        report.matched = sum(map(len, chosen.values()))
-        if not report.matched:
+        chosen = {topic: selection for topic, selection in chosen.items() if selection}
+        report.matched += sum(map(len, chosen.values()))
+        if not chosen:
             return report
         tell(report)
         rate = None if report.dry_run else rate

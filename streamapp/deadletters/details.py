@@ -20,6 +20,7 @@ def detail_of(entry: Entry, records: Sequence[bytes]) -> Detail:
     failed = HistoryEvent(letter.received_at, "failed", note=letter.error)
     history = [failed, *_history(records[1:])]
     words = " ".join(letter.body[: 4 * EXCERPT].split())
+    endings = {event.note.partition(":")[0] for event in history if event.what == "resolved"}
     entry = replace(
         entry,
         about=(letter.identity or [letter.message_id])[0][:MAX_KEY]
@@ -28,6 +29,7 @@ def detail_of(entry: Entry, records: Sequence[bytes]) -> Detail:
         excerpt=words if len(words) <= EXCERPT else words[: EXCERPT - 1] + "…",
         error_type=letter.error_type[:MAX_KEY],
         blocks=letter.blocks and entry.status == "open" and len(history) == 1,
+        filtered=entry.status == "resolved" and endings == {"filtered"},
         last=history[-1] if len(history) > 1 else None,
     )
     return Detail(entry, letter, history)

@@ -74,6 +74,8 @@ class Entry(Struct):
     error_type: str = ""
     blocks: bool = False
     """Later messages of its key wait for it."""
+    filtered: bool = False
+    """Its redrive was passed over, so it is resolved although nothing was done."""
     last: HistoryEvent | None = None
     """The latest action on it, or its resolution."""
 
@@ -114,12 +116,6 @@ class Detail(Struct):
     """As on the topic. ``letter.repairs`` links back to the entry that this one came from."""
     history: list[HistoryEvent]
     """Oldest first."""
-
-    @property
-    def filtered(self) -> bool:
-        """Its redrive was passed over, so it is resolved although nothing was done."""
-        endings = {event.note for event in self.history if event.what == "resolved"}
-        return self.entry.status == "resolved" and endings == {"filtered"}
 
 
 class Preview(Struct):

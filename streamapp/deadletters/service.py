@@ -91,17 +91,33 @@ class DeadLetters:
 
     async def refresh(
         self, pipeline: str | None = None, *, progress: Callable[[int], None] | None = None
-    ) -> None:
-        """Create the index if need be, and catch it up. ``progress`` hears what remains."""
-        indexes = self._chosen(pipeline)
+    ) -> dict[str, StreamappError]:
+        """Create the index if need be, and catch it up. ``progress`` hears what remains.
+
+        Returns, by pipeline, why a topic could not be read. Raises that if none could.
+        """
+        indexes, unread = self._chosen(pipeline), dict[str, StreamappError]()
         await self.database.prepare()
         async with self.kafka.consumer() as consumer:
             async with asyncio.timeout(TIMEOUT):
                 topics = await consumer.topics()
             for index in indexes:
                 if (name := index.partition.topic) not in topics:
-                    raise SetupError(f"the topic {name} does not exist: run `streamapp provision`")
-                await index.catch_up(consumer, progress)
+                    unread[index.pipeline] = SetupError(
+                        f"the topic {name} does not exist, or this user may not see it: "
+                        "`streamapp check` says which, and `streamapp provision` creates it"
+                    )
+                    continue
+                try:
+                    async with self.kafka.as_outage():
+                        await index.catch_up(consumer, progress)
+                except DependencyDown as down:
+                    if down.dependency != self.kafka.name:
+                        raise
+                    unread[index.pipeline] = down
+        if unread and len(unread) == len(indexes):
+            raise unread[indexes[0].pipeline]
+        return unread
 
     async def forget(self, pipeline: str | None = None) -> None:
         """Empty the index. The next `refresh` fills it from the topics."""
@@ -293,7 +309,7 @@ class DeadLetters:
         rate: float | None = None,
     ) -> ActionReport:
         filter = replace(filter, status=filter.status or "open")
-        await self.refresh(filter.pipeline)
+        unread = await self.refresh(filter.pipeline)
         search = await self._search(filter.pipeline)
         await self._require(search, filter)
         report = ActionReport(job=action.request)
@@ -305,6 +321,11 @@ class DeadLetters:
         chosen = {
             topic: await search.select(topic, filter, unsent=unsent) for topic in search.pipelines
         }
+        for topic, name in search.pipelines.items():
+            if name in unread:
+                count = len(chosen.pop(topic))
+                report.matched += count
+                report.skip(f"{name} cannot be acted on: {unread[name]}", count, refused=True)
         resend = filter.status == after == "redriving"
         return await self._repair(search, action, report).run(chosen, progress, rate, resend=resend)
 

@@ -123,6 +123,8 @@ async def test_only_a_previewed_edit_is_sent_and_a_failed_redrive_is_linked(site
         assert "Nothing was sent" in words(await client.post(edit, data=form))
         await client.post(edit, data=form | {"despite": "on"})
         await until_shown(client, f"dead-letters/{noise}", "The redrive was filtered")
+        listed = await client.get("dead-letters", params={"id": noise})
+        assert ("badge good" in listed.text, "Filtered" in words(listed)) == (False, True)
 
         [bug] = await leave_dead_letters(site, [b'{"no": "id"}'])
         page = words(await client.get(f"dead-letters/{bug}"))

@@ -132,6 +132,9 @@ async def test_one_pipelines_missing_topic_stops_no_other_index(rig, caplog):
         await rig.until_indexed(1)
         assert f"{plans[0].topics.dead_letters} does not exist" in caplog.text
         assert "index of jobs is waiting" not in caplog.text
+        discard = await rig.dlq("discard", letter(1).id, "--reason", "noise")
+        assert "Discarded 1 dead letter" in discard.stdout
+        assert "The index of orders may be out of date" in discard.stderr
 
         await ensure("kafka", TopicLayout(plans[0], rig.kafka).survey)
         await rig.kafka.write(plans[0].topics.dead_letters, 0, [(None, encode(letter(2)), [])])

@@ -1,6 +1,8 @@
 """The rights in docs/how-to/security.md are enough, and a lack of them is explained."""
 
 import asyncio
+import contextlib
+import itertools
 import json
 import re
 
@@ -9,7 +11,11 @@ import pytest
 
 from streamapp import DependencyDown
 from streamapp.connections.kafka import Kafka
+from streamapp.deadletters import DeadLetters, Filter
+from streamapp.deadletters.indexer import Indexer
+from streamapp.records import encode
 from tests.alarms.support import body
+from tests.deadletters.support import letter
 from tests.security.kafka_admin import grant
 from tests.security.servers import PASSWORDS, documented
 from tests.security.support import assert_hidden, findings
@@ -205,6 +211,51 @@ async def test_a_missing_right_on_the_parked_topic_stops_the_worker_in_one_line(
     (line,) = [line for line in worker.log.splitlines() if "CRITICAL" in line]
     assert lack in line and "provision --dry-run" in line
     assert "Traceback" not in worker.log
+
+
+async def test_one_pipelines_missing_right_stops_no_other_index(servers, site, caplog):
+    modules = {"orders": "tests.isolation.pipeline", "jobs": "tests.deadletters.pipeline"}
+    site.configure({f"pipelines.{name}.module": module for name, module in modules.items()})
+    await findings(site.settings, create=True)
+    orders, jobs = (site.topics(name).dead_letters for name in modules)
+    administrators = site.settings
+    site.configure({"kafka": servers.kafka(username="limited") | {"partitions": 2}})
+    site.configure({"kafka.prefix": site.name})
+    limited, admin, stop = Kafka(site.settings.kafka), Kafka(administrators.kafka), asyncio.Event()
+    numbers = itertools.count()
+
+    async def allow(topic, *operations):
+        rights = " ".join(f"--operation {operation}" for operation in operations)
+        await grant(servers.stack, f"--allow-principal User:limited --topic {topic} {rights}")
+
+    async def fail_one_each(**indexed):
+        for topic in (orders, jobs):
+            await admin.write(topic, 0, [(None, encode(letter(next(numbers))), [])])
+
+        async def counts():
+            with contextlib.suppress(DependencyDown):  # until the index is built
+                return {name: it.open for name, it in (await letters.counts()).items()}
+
+        await until_equal(counts, indexed)
+
+    await allow(jobs, "Read", "Write")
+    async with DeadLetters(site.settings, limited) as letters, asyncio.TaskGroup() as leaders:
+        for name in modules:
+            leaders.create_task(Indexer(site.plan(name), limited).run(stop))
+        await fail_one_each(orders=0, jobs=1)
+        assert f"{orders} is denied" in caplog.text
+
+        await allow(orders, "Describe")  # so that only fetching fails
+        await eventually(lambda: limited.partition_counts([orders]))
+        await fail_one_each(orders=0, jobs=2)
+        assert "is denied a topic" in str((await letters.refresh())["orders"])
+        assert (await letters.discard(Filter(), by="ann", reason="noise")).done == 2
+        await fail_one_each(orders=0, jobs=1)
+
+        await allow(orders, "Read")
+        await fail_one_each(orders=4, jobs=2)
+        stop.set()
+    await asyncio.gather(limited.close(), admin.close())
 
 
 async def test_a_table_without_a_grant_draws_a_warning(servers, site):

@@ -72,7 +72,7 @@ def print_detail(detail: Detail, edited: bytes | None, behind: str) -> None:
     source = (letter.subject, letter.stream, letter.consumer, sequence)
     fields = {
         "Id": entry.id,
-        "Status": entry.status + ", but filtered: nothing was done" * detail.filtered,
+        "Status": entry.status + ", but filtered: nothing was done" * entry.filtered,
         "Blocking": behind,
         "Pipeline": entry.pipeline,
         "Kind": f"{entry.kind} ({letter.error_type})",

@@ -40,9 +40,11 @@ def with_letters(work: Callable[[DeadLetters], Awaitable[_T]], pipeline: str | N
 
 async def catch_up(letters: DeadLetters, pipeline: str | None) -> None:
     with Ticker() as ticker:
-        await letters.refresh(
+        unread = await letters.refresh(
             pipeline, progress=lambda left: ticker.show(f"Indexing: {left:,} records to go")
         )
+    for name, error in unread.items():
+        note(f"The index of {name} may be out of date: {error}")
 
 
 def note(text: str) -> None:

@@ -29,7 +29,6 @@ async def show(request: web.Request) -> web.Response:
     return render(
         request,
         "entry",
-        filtered=detail.filtered,
         order_key=order_key_of(detail.letter),
         behind=await behind(dead_letters.kafka, detail.letter) if entry.blocks else "",
         comparison=None if body is None else await dead_letters.compare(detail),
