@@ -5,6 +5,7 @@ import json
 import re
 
 import httpx
+from playwright.async_api import expect
 
 from tests.support.waiting import eventually, until_equal
 
@@ -63,3 +64,19 @@ async def until_shown(client, path, text):
 async def exported(client, **terms):
     response = await client.get("export", params=terms)
     return [json.loads(line) for line in response.content.splitlines()]
+
+
+async def tab_to(page, control):
+    """Reach a control with the Tab key alone."""
+    await expect(control).to_be_visible()
+    for _ in range(60):
+        if await control.and_(page.locator(":focus")).count():
+            return
+        await page.keyboard.press("Tab")
+    raise AssertionError(f"Tab does not reach {control}")
+
+
+async def press(page, role, name):
+    await tab_to(page, page.get_by_role(role, name=name).first)
+    async with page.expect_navigation():
+        await page.keyboard.press("Enter")

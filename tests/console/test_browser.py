@@ -4,7 +4,7 @@ import re
 
 from playwright.async_api import expect
 
-from tests.console.support import leave_dead_letters
+from tests.console.support import leave_dead_letters, press, tab_to
 from tests.support.browser import chromium
 from tests.support.waiting import until_equal
 from tests.telegrams.support import Broker, arrival
@@ -13,22 +13,6 @@ ROWS = "SELECT message_id, body_data->>'aircraft_id' FROM aviation.telegrams ORD
 REFUSE = "ALTER TABLE aviation.telegrams ADD CONSTRAINT closed CHECK (message_id NOT LIKE 'TMX%')"
 
 expect.set_options(timeout=20_000)
-
-
-async def tab_to(page, control):
-    """Reach a control with the Tab key alone."""
-    await expect(control).to_be_visible()
-    for _ in range(60):
-        if await control.and_(page.locator(":focus")).count():
-            return
-        await page.keyboard.press("Tab")
-    raise AssertionError(f"Tab does not reach {control}")
-
-
-async def press(page, role, name):
-    await tab_to(page, page.get_by_role(role, name=name).first)
-    async with page.expect_navigation():
-        await page.keyboard.press("Enter")
 
 
 async def test_an_operator_clears_four_causes_by_keyboard_and_mouse(site):
@@ -59,7 +43,17 @@ async def test_an_operator_clears_four_causes_by_keyboard_and_mouse(site):
         await expect(main).to_contain_text("3 of 3 dead letters would be redriven")
         await press(page, "link", "Go on to redrive")
         await tab_to(page, page.get_by_label("Reason"))
-        await page.keyboard.type("the constraint is gone\t2\n")
+        await page.keyboard.type("the constraint is gone")
+        await tab_to(page, page.get_by_label("Rate"))
+        async with page.expect_navigation():
+            await page.keyboard.type("1\n")
+
+        async def refreshed():  # without scripts, the page never takes the focus by reloading
+            if await (refresh := page.locator("noscript a")).count():
+                await refresh.click()
+            return await page.get_by_role("status").inner_text()
+
+        await until_equal(refreshed, "All resolved")
         await expect(main).to_contain_text("3 of 3 dead letters redriven")
         await press(page, "link", "See what is open")
 

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 from playwright.async_api import expect
 
-from tests.console.support import exported, leave_dead_letters, visitor
+from tests.console.support import exported, leave_dead_letters, press, tab_to, visitor
 from tests.isolation.support import Shop
 from tests.support.browser import chromium
 from tests.support.waiting import until_equal
@@ -96,7 +96,7 @@ async def a_discard_covers_what_was_counted(operator):
 
     await page.get_by_label("Until").fill(tomorrow)
     await operator.click("Filter")
-    await operator.sees("2 dead letters with 1 cause", f"until {tomorrow} 23:59:59")
+    await operator.sees("2 dead letters with 1 cause", f" UTC until {tomorrow} 23:59:59")
     await operator.click("Discard all", "link")
     await operator.click("Cancel", "link")
     await expect(page.get_by_label("Until")).to_have_value(tomorrow)
@@ -106,7 +106,7 @@ async def a_discard_covers_what_was_counted(operator):
     await page.get_by_label("Reason").fill("test orders")
     await operator.click("Dry run")
     await operator.click("Go on to discard", "link")
-    await operator.sees("Discard 2 dead letters?")
+    await operator.sees("Discard 2 dead letters?", "will go on without them")
     await operator.click("Discard 2")
     await operator.click("See what became of them", "link")
     await operator.sees(re.compile(r"Discarded by local console \d+ s ago: test orders"), '"o12"')
@@ -122,10 +122,12 @@ async def ticked_entries_fail_again(operator):
     await operator.visit("dead-letters")
     await operator.click("Discard ticked")
     await operator.sees("Nothing was ticked", "Blocks its key")
-    for key in ("o2", "o3"):
-        await operator.page.get_by_label(f"Tick {key}/paid").check()
-    await operator.click("Redrive ticked")
-    await operator.click("Redrive 2")
+    ticks = operator.page.get_by_role("row").filter(has_text=re.compile("o[23]/paid"))
+    for tick in await ticks.get_by_role("checkbox").all():
+        await tab_to(operator.page, tick)
+        await operator.page.keyboard.press("Space")
+    await press(operator.page, "button", "Redrive ticked")
+    await press(operator.page, "button", "Redrive 2")
     await operator.sees(
         "All failed again", re.compile(r"Resolved\s+0\s+Failed again\s+2\s+Still on their way\s+0")
     )
@@ -143,7 +145,7 @@ async def a_running_job_keeps_the_focus(operator):
     await page.get_by_label("Rate").fill("0.01")
     await operator.click("Redrive 3")
     stop = page.get_by_role("button", name="Stop the redrive")
-    await stop.focus()
+    await tab_to(page, stop)
     for _ in range(2):  # the first has been shown once the second is asked for
         await page.wait_for_event("requestfinished")
     await operator.sees("1 of 3 dead letters redriven")
@@ -161,6 +163,8 @@ async def a_dead_letter_counts_those_behind_it(operator):
         await operator.visit(f"dead-letters/{id}")
         await operator.sees(f"It blocks the key deep. {count} messages wait behind it")
     assert "230 messages wait behind it" in (await operator.site.cli("dlq", "show", id)).stdout
+    await operator.click("See what waits", "link")
+    await expect(operator.page.get_by_label("Order key")).to_have_value("deep")
 
 
 async def a_conflict_is_compared_and_an_edit_reviewed(operator):

@@ -5,11 +5,14 @@ import time
 
 import pytest
 
+from agents.telegrams.pipeline import build
+from agents.telegrams.settings import Settings
 from streamapp import Pipeline
 from streamapp.deadletters.causes import wording
 from streamapp.deadletters.conflicts import marked
 from streamapp.deadletters.preview import review
 from tests.deadletters.support import letter
+from tests.telegrams.support import arrival
 
 ORDER = {"id": 1, "customer": "ann", "address": {"city": "Oslo"}}
 
@@ -53,6 +56,16 @@ def test_an_unreadable_original_still_has_a_key_to_compare():
     found = reviewed({"customer": "bob"}, address=None)
     assert (found.changes, found.empty) == (None, ["address"])
     assert "order key changes from bob to ann" in found.warnings[0]
+
+
+def test_a_slip_that_makes_an_unreadable_telegram_free_text_gets_a_warning():
+    telegrams = build(Settings())
+    mended = arrival().replace(b"(ARR-", b"(DEP-").replace(b"RKSI-ZBTJ1604", b"RKSI1604-ZBTJ")
+    broken = mended.replace(b"1604", b"16X4")
+    assert review(telegrams, letter(1), broken, mended).warnings == []
+    slip = review(telegrams, letter(1), broken, mended.replace(b"(DEP-", b"(DPE-"))
+    assert "order key changes from CCA1234" in slip.warnings[0]
+    assert "telegram.category" in slip.empty
 
 
 @pytest.mark.parametrize(

@@ -25,6 +25,7 @@ from streamapp.redaction import printable
 
 _BODY_SHOWN = 10_000
 _ERROR_SHOWN = 160
+_BLOCKS = "blocks its key"
 
 
 def entries_word(count: int) -> str:
@@ -42,7 +43,7 @@ def print_entries(entries: Sequence[Entry], *, with_status: bool) -> None:
             _cut(entry.about, 40),
             _cut(entry.with_class(entry.error), _ERROR_SHOWN),
             entry.excerpt,
-            _cut(_event(entry.last), _ERROR_SHOWN) if entry.last else "",
+            _cut(_event(entry.last), _ERROR_SHOWN) if entry.last else _BLOCKS * entry.blocks,
         )
         for entry in entries
     ]
