@@ -18,6 +18,7 @@ BatchHandler: TypeAlias = Callable[
 Restorer: TypeAlias = Callable[[Sequence[Message]], Awaitable[int | None]]
 Observer: TypeAlias = Callable[[Sequence[Outcome]], Awaitable[None]]
 Tracer: TypeAlias = Callable[[Message], Awaitable[str | None]]
+Lookup: TypeAlias = Callable[[Message], Awaitable[str | bytes | None]]
 Finder: TypeAlias = Callable[[str], Awaitable[tuple[str, ...] | datetime | None]]
 
 _Handler = TypeVar("_Handler", bound=Handler)
@@ -36,6 +37,7 @@ class Steps:
     republish: Restorer | None = None
     observe: Observer | None = None
     trace: Tracer | None = None
+    stored: Lookup | None = None
     find: Finder | None = None
 
     async def call(self, messages: Sequence[Message]) -> Sequence[Result | Exception]:
@@ -144,6 +146,10 @@ class Pipeline:
     def trace(self, function: Tracer) -> Tracer:
         """Describe the row or ticket that a message led to, for ``streamapp trace``."""
         return self._register("trace", function)
+
+    def stored(self, function: Lookup) -> Lookup:
+        """Fetch the body that is stored in a message's place, to show beside a ``conflict``."""
+        return self._register("stored", function)
 
     def find(self, function: Finder) -> Finder:
         """Let ``streamapp trace`` take the id of a row or ticket.

@@ -244,7 +244,14 @@ def as_bytes(body: object) -> bytes:
     """A body is bytes, text, or anything else as JSON."""
     if isinstance(body, bytes | bytearray | memoryview):
         return bytes(body)
-    return body.encode() if isinstance(body, str) else msgspec.json.encode(body)
+    return body.encode() if isinstance(body, str) else msgspec.json.encode(body, enc_hook=_dump)
+
+
+def _dump(model: object) -> object:
+    """A pydantic model, under the names by which a typed handler reads it."""
+    if not hasattr(model, "model_dump_json"):
+        raise TypeError(f"a {type(model).__name__} cannot be written as JSON")
+    return msgspec.Raw(model.model_dump_json(by_alias=True))
 
 
 def as_text(value: object) -> str:
@@ -403,6 +410,8 @@ class DeadLetter(msgspec.Struct, tag="dead_letter", kw_only=True):
     attempts: list[Failure]
     partition: int
     key_base64: str | None
+    message_id: str = ""
+    """Of a message that has no identity because it is unreadable, if its error could tell."""
     traceback: str = ""
     """Of an exception that nobody foresaw."""
     blocks: bool = False
@@ -726,6 +735,8 @@ class JobReport(msgspec.Struct, kw_only=True):
     seen: int = 0
     done: int = 0
     skipped: dict[str, int] = {}
+    reason: str = ""
+    force: bool = False
 
 
 class JobStop(msgspec.Struct, tag="stop", kw_only=True):
