@@ -2,11 +2,11 @@
 
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, pairwise
 from typing import get_args
 
-from prometheus_client import REGISTRY, Counter, Gauge, Histogram, Metric, disable_created_metrics
+from prometheus_client import REGISTRY, Counter, Gauge, Metric, disable_created_metrics
 from prometheus_client.core import HistogramMetricFamily
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
@@ -44,7 +44,7 @@ def _gauge(name: str, meaning: str) -> Gauge:
 
 
 class Durations:
-    """One pipeline's series of a `LightHistogram`."""
+    """One series of a `LightHistogram`."""
 
     __slots__ = ("counts", "sum")
 
@@ -68,21 +68,22 @@ class Durations:
 class LightHistogram(Collector):
     """For what is measured of every message. `Histogram` takes locks, and costs ten times more."""
 
-    def __init__(self, name: str, meaning: str) -> None:
-        self._name, self._meaning = f"streamapp_{name}", meaning
-        self._series: defaultdict[str, Durations] = defaultdict(Durations)
-        _per_pipeline.append(self)
+    def __init__(self, name: str, meaning: str, labels: Sequence[str] = ("pipeline",)) -> None:
+        self._name, self._meaning, self._labels = f"streamapp_{name}", meaning, labels
+        self._series: defaultdict[tuple[str, ...], Durations] = defaultdict(Durations)
+        if len(labels) == 1:
+            _per_pipeline.append(self)
         REGISTRY.register(self)
 
-    def labels(self, pipeline: str) -> Durations:
-        return self._series[pipeline]
+    def labels(self, *values: str) -> Durations:
+        return self._series[values]
 
     def collect(self) -> Iterator[Metric]:
-        family = HistogramMetricFamily(self._name, self._meaning, labels=["pipeline"])
+        family = HistogramMetricFamily(self._name, self._meaning, labels=self._labels)
         bounds = [*map(floatToGoString, _SECONDS), "+Inf"]
-        for pipeline, series in list(self._series.items()):
+        for values, series in list(self._series.items()):
             buckets = list(zip(bounds, accumulate(series.counts), strict=True))
-            family.add_metric([pipeline], buckets, series.sum)
+            family.add_metric(values, buckets, series.sum)
         yield family
 
 
@@ -153,9 +154,7 @@ DEPENDENCY_UP = Gauge(
     "streamapp_dependency_up", "1 if the last check passed", ["pipeline", "dependency"]
 )
 _POOL = ("pipeline", "dependency")
-DATABASE_SECONDS = Histogram(
-    "streamapp_database_seconds", "Time that a connection was in use", _POOL, buckets=_SECONDS
-)
+DATABASE_SECONDS = LightHistogram("database_seconds", "Time that a connection was in use", _POOL)
 DATABASE_ERRORS = Counter("streamapp_database_errors_total", "Failed uses of the database", _POOL)
 DATABASE_CONNECTIONS = Gauge(
     "streamapp_database_connections", "Connections: in_use, idle and max", [*_POOL, "state"]

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from streamapp import DUPLICATE, DependencyDown, PermanentError, Pipeline, TransientError
 from streamapp.errors import Unavailable
-from streamapp.records import MAX_HISTORY, MAX_RECORD, encode, without_secrets
+from streamapp.records import CUT_HEADER, MAX_HISTORY, MAX_RECORD, encode, without_secrets
 from streamapp.testing import Harness
 
 
@@ -170,6 +170,33 @@ async def test_a_hold_does_not_shelter_the_message_that_causes_it(batch):
         (2, "retry"),
         (3, "done"),
     ]
+
+
+@pytest.mark.parametrize(
+    ("ids", "statuses"),
+    [("ab", {"done"}), ("a", {"dead"})],
+    ids=["shared by all", "perhaps its own doing"],
+)
+async def test_an_outage_that_keeps_returning_spends_no_attempts(ids, statuses):
+    failures = iter(range(30))
+
+    async def flap(message):
+        if next(failures, None) is not None:
+            raise ValueError("502")
+
+    async def finds_an_outage():
+        return True  # and by the next call the check passes again
+
+    harness = harness_for(flap, settings={"retry": {"max_deliver": 1}})
+    harness._delivery.breaker.finds_an_outage = finds_an_outage
+    assert set(await harness.send(*({"id": id} for id in ids))) == statuses
+
+
+async def test_a_record_that_was_cut_is_a_dead_letter_however_small_its_body():
+    harness = harness_for(succeed)
+    assert await harness.send({"id": 1}, headers={CUT_HEADER: "20000000"}) == ["dead"]
+    [letter] = harness.dead_letters
+    assert (letter.kind, "20,000,000 bytes" in letter.error) == ("oversized", True)
 
 
 async def test_without_holds_an_outage_spends_attempts_at_once():

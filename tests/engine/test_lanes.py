@@ -110,6 +110,21 @@ async def test_a_slow_lane_takes_only_its_own_slots():
     assert Counter(begun[:5]) == {"a": 2, "b": 3}
 
 
+async def test_a_hanging_lanes_backlog_is_parked_so_that_others_are_read():
+    pipeline, other_is_done = Pipeline("hooks", lane=lambda m: m.text[0]), asyncio.Event()
+
+    @pipeline.handler
+    async def handle(message):
+        if message.text == "b":
+            other_is_done.set()
+        await other_is_done.wait()
+
+    harness = Harness(pipeline, max_unfinished="1MiB")
+    statuses = Counter(await harness.send(*names("a", 1500), "b"))
+    assert statuses["done"] == 1501
+    assert statuses["parked"] > 400
+
+
 # The brake
 
 

@@ -136,7 +136,7 @@ class Postgres(Dependency):
         finally:
             self._slots.release()
             self._in_use -= 1
-            metrics.DATABASE_SECONDS.labels(*self._labels).observe(time.monotonic() - started)
+            metrics.DATABASE_SECONDS.labels(*self._labels).add(time.monotonic() - started)
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[asyncpg.Connection]:
