@@ -85,6 +85,18 @@ def test_variables_count_where_the_url_is_silent(monkeypatch, tmp_path):
     assert "sslmode=verify-full" in read_url(url, "postgres").dsn
 
 
+async def test_variables_reach_the_server_unless_the_url_overrides_them(site, monkeypatch):
+    monkeypatch.setenv("PGOPTIONS", "-c search_path=x")
+    monkeypatch.setenv("PGAPPNAME", "theirs")
+    monkeypatch.setenv("PGCONNECT_TIMEOUT", "9")
+    query = "SELECT current_setting('search_path') || ' ' || current_setting('application_name')"
+    assert await ask(f"{site.postgres_url}?application_name=ours", query) == "x ours"
+    assert read_url(site.postgres_url, "postgres").connect_timeout == 9
+    monkeypatch.setenv("PGCONNECT_TIMEOUT", "9s")
+    with pytest.raises(SetupError, match="PGCONNECT_TIMEOUT must be a whole number"):
+        read_url(site.postgres_url, "postgres")
+
+
 async def test_every_way_to_name_the_database_serves(site, tmp_path, monkeypatch):
     url = urlsplit(site.postgres_url)
     login = f"user={url.username}&password={url.password}&dbname={site.name}"

@@ -48,14 +48,15 @@ _LACKING: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(("scram_client_key", "scram_server_key", "oauth_issuer", "oauth_scope"), ()),
     **dict.fromkeys(("oauth_client_id", "oauth_client_secret", "oauth_ca_file"), ()),
 }
-# Those of libpq's variables that can ask for more security, and that the driver ignores.
+# libpq's variables, for the parameters that the driver does not look for there itself.
 _VARIABLES = {
     key: f"PG{key.replace('_', '').upper()}"
     for key in (
-        *("channel_binding", "gssencmode", "require_auth", "requirepeer"),
-        *("sslcertmode", "sslcrldir", "min_protocol_version"),
+        *("channel_binding", "gssencmode", "gssdelegation", "require_auth", "requirepeer"),
+        *("sslcertmode", "sslcrldir", "sslsni", "min_protocol_version"),
+        *("hostaddr", "load_balance_hosts", "target_session_attrs", "options"),
     )
-}
+} | {"connect_timeout": "PGCONNECT_TIMEOUT", "application_name": "PGAPPNAME"}
 _REMEDIES = {
     **dict.fromkeys(("channel_binding", "gssencmode", "require_auth"), _VERIFY),
     "sslcrldir": "put the lists in one file, and name it as sslcrl",
@@ -99,9 +100,15 @@ class Url:
 
 def read_url(text: str, owner: str) -> Url:
     """No error quotes a value: it may be a piece of a password that was not encoded."""
+    inherited = {}
     try:
-        return _interpret(_with_service(_parameters(text)))
+        given = _with_service(_parameters(text))
+        inherited = {key: os.getenv(name) for key, name in _VARIABLES.items() if key not in given}
+        return _interpret(given | {key: value for key, value in inherited.items() if value})
     except _Refused as refusal:
+        key, _, rest = str(refusal).partition(" ")
+        if inherited.get(key):
+            raise SetupError(f"{owner} cannot be used: {_VARIABLES[key]} {rest}") from None
         raise SetupError(f"the URL of {owner} cannot be used: {refusal}") from None
     except ValueError:
         raise SetupError(
@@ -172,12 +179,15 @@ def _interpret(given: dict[str, str]) -> Url:
     """Takes the client's parameters out one by one. What is left is for the server."""
     if "hostaddr" in given and "host" not in given:
         given["host"] = given.pop("hostaddr")
-    _refuse_what_is_lacking(given)
+    for key, harmless in _LACKING.items():
+        if key in given and given.pop(key) not in harmless:
+            limit = f"only as {' or '.join(harmless)}" if harmless else "in no form"
+            raise _Refused(f"{key} is supported {limit}: {_REMEDIES.get(key, 'remove it')}")
     if os.getenv("PGREQUIRESSL", "").startswith("1") and not os.getenv("PGSSLMODE"):
         given.setdefault("sslmode", "verify-full" if "sslrootcert" in given else "require")
     hosts = _hosts(given.pop("host", ""), given.pop("port", ""))
     shuffle = _take(given, "load_balance_hosts", ("disable", "random")) == "random"
-    target = _take(given, "target_session_attrs", _TARGETS) or os.getenv("PGTARGETSESSIONATTRS")
+    target = _take(given, "target_session_attrs", _TARGETS)
     targets: tuple[str, ...] = (target or "any",)
     if target == "prefer-standby":
         targets = ("standby", "any")
@@ -195,14 +205,6 @@ def _interpret(given: dict[str, str]) -> Url:
     files = {key: driver[key] for key in _FILES if key in driver}
     dsn = f"postgresql://?{urlencode(driver)}"
     return Url(hosts, shuffle, targets, timeout, dsn, files, given, socket_options)
-
-
-def _refuse_what_is_lacking(given: dict[str, str]) -> None:
-    for key, harmless in _LACKING.items():
-        name = key if key in given else _VARIABLES.get(key, "")
-        if (value := given.pop(key, None) or os.getenv(name)) and value not in harmless:
-            limit = f"only as {' or '.join(harmless)}" if harmless else "in no form"
-            raise _Refused(f"{name} is supported {limit}: {_REMEDIES.get(key, 'remove it')}")
 
 
 def _hosts(host: str, port: str) -> list[Host]:
