@@ -95,7 +95,7 @@ class _Meter:
         self._interval = 0.2 if self._terminal else 2.0
         self._due = time.monotonic() + 2.0
 
-    def show(self, progress: tracing.Progress) -> None:
+    def show(self, progress: tracing.ScanProgress) -> None:
         if time.monotonic() >= self._due:
             self._due = time.monotonic() + self._interval
             self.clear()

@@ -12,14 +12,14 @@ from streamapp.records import as_text
 from streamapp.settings.plans import Plan
 from streamapp.trace.evidence import MAX_STORIES
 from streamapp.trace.follow import follow
-from streamapp.trace.model import Event, Progress, Timeline, Trace
+from streamapp.trace.model import Event, ScanProgress, Timeline, Trace
 from streamapp.trace.query import Query
 from streamapp.trace.scan import Scanner
 from streamapp.trace.search import Search
 from streamapp.trace.standing import read_standing
 from streamapp.trace.timeline import build_timeline, call_step
 
-__all__ = ["DEFAULT_AGE", "MAX_ID", "Event", "Progress", "Timeline", "Trace", "trace"]
+__all__ = ["DEFAULT_AGE", "MAX_ID", "Event", "ScanProgress", "Timeline", "Trace", "trace"]
 
 DEFAULT_AGE = timedelta(hours=24)
 MAX_ID = 1000
@@ -32,7 +32,7 @@ async def trace(
     *,
     since: datetime | None = None,
     until: datetime | None = None,
-    progress: Callable[[Progress], None] = lambda _: None,
+    progress: Callable[[ScanProgress], None] = lambda _: None,
 ) -> Trace:
     """Look for ``id`` in the range, and follow what is found up to the present.
 

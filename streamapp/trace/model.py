@@ -67,7 +67,7 @@ class Trace(msgspec.Struct, kw_only=True):
     """What the search may have missed, and why."""
 
 
-class Progress(msgspec.Struct):
+class ScanProgress(msgspec.Struct):
     """How far one of a trace's steps has come, in records."""
 
     pipeline: str

@@ -22,7 +22,7 @@ from streamapp.connections.kafka import Kafka
 from streamapp.errors import StreamappError
 from streamapp.settings.model import Settings
 from streamapp.settings.plans import load_plan
-from streamapp.trace import Progress, Trace, trace
+from streamapp.trace import ScanProgress, Trace, trace
 
 _NICENESS = 10
 _INTERVAL = 0.5
@@ -38,12 +38,12 @@ class Request(NamedTuple):
 
 
 class _News(msgspec.Struct):
-    progress: Progress | None = None
+    progress: ScanProgress | None = None
     trace: Trace | None = None
     error: str = ""
 
 
-async def trace_apart(request: Request) -> AsyncGenerator[Progress | Trace, None]:
+async def trace_apart(request: Request) -> AsyncGenerator[ScanProgress | Trace, None]:
     """Ends with the trace, or raises `StreamappError`. Closing it ends the process."""
     start = f"import os; os.nice({_NICENESS}); from {__name__} import serve; serve()"
     child = await asyncio.create_subprocess_exec(
@@ -88,7 +88,7 @@ def serve() -> None:
 async def _trace(request: Request) -> Trace:
     plans, told = [load_plan(request.settings, name) for name in request.pipelines], 0.0
 
-    def progress(now: Progress) -> None:
+    def progress(now: ScanProgress) -> None:
         nonlocal told
         if time.monotonic() - told > _INTERVAL:
             told = time.monotonic()

@@ -13,7 +13,7 @@ from streamapp.delivery.item import Item
 from streamapp.pipeline import Pipeline
 from streamapp.records import DeadLetter, Record
 from streamapp.settings.plans import Plan
-from streamapp.trace.model import Progress
+from streamapp.trace.model import ScanProgress
 
 SKEW = 60.0
 """Allows for the difference between a source's clock and a worker's."""
@@ -25,7 +25,7 @@ class Scanner:
     """Reads ranges of topics, and tells how far it has come."""
 
     def __init__(
-        self, consumer: Consumer, plan: Plan, parks: bool, progress: Callable[[Progress], None]
+        self, consumer: Consumer, plan: Plan, parks: bool, progress: Callable[[ScanProgress], None]
     ) -> None:
         self.plan = plan
         self.parks = parks
@@ -64,7 +64,7 @@ class Scanner:
                 min(position - ranges[partition].start, len(ranges[partition]))
                 for partition, position in self._consumer.positions(ranges).items()
             )
-            self._progress(Progress(self.plan.name, step, done, total))
+            self._progress(ScanProgress(self.plan.name, step, done, total))
             yield records
 
 

@@ -5,7 +5,7 @@ import contextlib
 from aiohttp import web
 
 from streamapp.records import as_text
-from streamapp.trace import MAX_ID, Progress
+from streamapp.trace import MAX_ID, ScanProgress
 from streamapp.trace.process import Request, trace_apart
 from streamapp.web.console.context import CONSOLE, Console
 from streamapp.web.console.forms import filter_of, terms_of
@@ -36,7 +36,7 @@ async def _trace(console: Console, asked: Request, meter: Meter) -> dict[str, ob
     trace = None
     async with console.tracing, contextlib.aclosing(trace_apart(asked)) as news:
         async for told in news:
-            if isinstance(told, Progress):
+            if isinstance(told, ScanProgress):
                 meter.text, meter.share = told.in_words(), told.done / max(told.total, 1)
             else:
                 trace = told
