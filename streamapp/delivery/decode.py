@@ -1,6 +1,7 @@
 """Turns records into messages: decode once, filter, and work out each identity."""
 
 import asyncio
+import contextlib
 import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import NoReturn
@@ -151,10 +152,14 @@ def _parts(bodies: Sequence[bytes], headers: int) -> Sequence[bytes]:
 
 
 def _part(pipeline: Pipeline, whole: Item, number: int, body: bytes) -> Item:
-    envelope = replace(whole.envelope, origin=f"{whole.envelope.origin}#{number + 1}")
+    envelope = _of_part(whole.envelope, number)
     message = message_of(pipeline, envelope, body)
     weight = whole.weight - len(whole.message.body) + len(body)
     return replace(whole, message=message, envelope=envelope, weight=weight, part=number)
+
+
+def _of_part(envelope: Envelope, number: int) -> Envelope:
+    return replace(envelope, origin=f"{envelope.origin}#{number + 1}")
 
 
 def _oversized(envelope: Envelope, body: bytes) -> PermanentError:
@@ -235,6 +240,19 @@ def message_of(
 def partition_key(pipeline: Pipeline, envelope: Envelope, body: bytes) -> bytes:
     """The order key or the source's key, else the identity, else the origin. It never fails."""
     return _find_key(pipeline, envelope, body)[0]
+
+
+def early_parts(
+    pipeline: Pipeline, envelope: Envelope, body: bytes
+) -> list[tuple[Envelope, bytes]]:
+    """The records to write for a body. It never fails: delivery splits again, and says why."""
+    # The redrive of a dead letter that blocks its key must be found where that key is.
+    parts: Sequence[bytes] = ()
+    whole = envelope.unblocks or CUT_HEADER in envelope.headers
+    if pipeline.split and pipeline.split_early and not whole:
+        with contextlib.suppress(BaseException):
+            parts = _parts(pipeline.split(body), len(records.encode(envelope)))
+    return [(_of_part(envelope, n), part) for n, part in enumerate(parts)] or [(envelope, body)]
 
 
 class _NeedsDecoding(BaseException):

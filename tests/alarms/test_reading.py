@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from types import SimpleNamespace
 
 import pytest
@@ -122,6 +123,33 @@ def test_a_value_that_is_passed_over_is_logged_once(caplog):
         reader.read(message(body(init_time="soon", clear_time="9999-12-31")))
     [warning] = caplog.messages
     assert "'init_time' is 'soon'" in warning
+
+
+@pytest.mark.parametrize(
+    ("path", "complaint"),
+    [
+        ("circuits", "'circuits' is missing"),
+        ("impact.servises", "missing, since impact has no 'servises'"),
+        ("impacts.services", "missing, since the message has no 'impacts'"),
+        ("impact.services.name", r"out of reach, since impact.services is \[.*not an object"),
+        ("impact.services[0]", "missing, since impact has no"),
+        ("description.text", "out of reach, since description is 'Link down'"),
+    ],
+)
+def test_a_path_that_cannot_be_followed_is_reported(path, complaint, caplog):
+    data = body(impact={"services": [{"name": "GEANT-IP"}]})
+    for field in ("id", "severity"):
+        with pytest.raises(PermanentError, match=f"{complaint}.*fields.{field}$"):
+            read(data, fields={field: path})
+    for field in ("services", "init_time", "description"):
+        assert not getattr(read(data, fields={field: path}), field)
+        assert re.search(f"{complaint}.*fields.{field}$", caplog.messages[-1])
+
+
+def test_what_an_alarm_may_lack_is_not_reported(caplog):
+    fields = {"services": "impact.services", "equipment": "a.b.c", "clear_time": "times.end"}
+    data = body(description=..., impact=None, a={"b.c": "rt1.ams"}, times={})
+    assert (read(data, fields=fields).equipment, caplog.messages) == (("rt1.ams",), [])
 
 
 def test_the_form_of_a_marker_never_changes():
