@@ -45,6 +45,7 @@ __all__ = ["Harness"]
 
 # Outcomes come a batch at a time, and a held lane is probed only by `try_now`.
 _TIMING = Timing(linger=2.0, first_probe=1e9)
+_LONGEST_HOLD = 20.0
 
 
 class Sent(NamedTuple):
@@ -91,11 +92,13 @@ class Harness:
             plan = dataclasses.replace(plan, inbox=InMemoryInbox())
         self._plan, self._pipeline = plan, plan.pipeline
         self._kafka = InMemoryKafka(plan.topics, self.dead_letters, self._apply_pauses)
-        breaker = CircuitBreaker(plan, [], _no_wait)
+        breaker = CircuitBreaker(plan, [], self._no_wait)
         self._delivery = Delivery(plan, self._kafka, breaker, CrashJournal(), _TIMING)
         self._input: list[LocalRecord] = []
         self._unread: list[LocalRecord] = []
         self._engine_errors: list[Exception] = []
+        self._advanced = 0.0
+        """When a run began, or last had an outcome."""
 
     @property
     def parked(self) -> int:
@@ -204,6 +207,8 @@ class Harness:
     async def _run(self) -> list[Status]:
         """As one assignment of a worker, so that no task outlives the call."""
         await self._migrate()
+        self._advanced = time.monotonic()
+        self._engine_errors.clear()
         start, kafka = len(self.outcomes), self._kafka
         recording = intercept.set(self._record)
         scope = RevocationScope(self._engine_errors.append)
@@ -240,6 +245,12 @@ class Harness:
                     await intake.partition.changed.wait()
         raise self._engine_errors.pop()
 
+    async def _no_wait(self, seconds: float) -> None:
+        hold = self._delivery.breaker.hold
+        if hold and not self._engine_errors and time.monotonic() > self._advanced + _LONGEST_HOLD:
+            self._engine_errors.append(SetupError(f"a worker would stay on hold: {hold}"))
+        await asyncio.sleep(0)
+
     async def _migrate(self) -> None:
         for need in self._databases:
             await ensure(need.name, need.survey)
@@ -254,6 +265,7 @@ class Harness:
 
     async def _observe(self, outcomes: Sequence[Outcome]) -> None:
         self.outcomes += outcomes
+        self._advanced = time.monotonic()
         if self._observer:
             await self._observer(outcomes)
 
@@ -273,7 +285,3 @@ def _feed(
 
     intake.partition.dispatcher.scope.spawn(feed)
     return fed
-
-
-async def _no_wait(seconds: float) -> None:
-    await asyncio.sleep(0)

@@ -110,12 +110,11 @@ class HandlerRunner:
     def _is_excused(self, call: Call, item: Item, error: Exception, *, down: bool) -> bool:
         """Whether the failure is an outage, of the pipeline or the lane, and costs no attempt."""
         if self._plan.options.hold_on_outage:
-            if isinstance(error, Doubtful):
-                item.strikes = item.strikes or 1  # which sends it to the back
-                call.rests = call.yields = True
-                return True
             if any(isinstance(cause, Unavailable) for cause in causes(error)):
                 self._breaker.hold_for(error)
+                if isinstance(error, Doubtful):
+                    item.strikes = item.strikes or 1  # which sends it to the back
+                    call.rests = call.yields = True
                 return True
             if down or (isinstance(error, DependencyDown) and not call.backlog.lane):
                 if not down:

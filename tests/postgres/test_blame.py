@@ -7,7 +7,7 @@ import json
 import asyncpg
 import pytest
 
-from streamapp import Pipeline, Postgres
+from streamapp import Pipeline, Postgres, SetupError, testing
 from streamapp.testing import Harness
 from tests.postgres.support import holding, problem
 from tests.support.outages import assert_held
@@ -85,3 +85,17 @@ async def test_an_error_that_the_handler_catches_is_no_obstacle(tables, table):
         assert await problem(db) is None
         assert await harness.send("fine") == ["done"]
         assert await problem(db) is None
+
+
+async def test_the_harness_names_a_hold_that_does_not_end(tables, monkeypatch):
+    monkeypatch.setattr(testing, "_LONGEST_HOLD", 0)
+    db = Postgres()
+    pipeline = Pipeline("tenants", needs=[db])
+
+    @pipeline.handler
+    async def work(message):
+        await db.execute("INSERT INTO forbidden VALUES (1)")
+
+    async with Harness(pipeline, database=tables) as harness:
+        with pytest.raises(SetupError, match=r"on hold: .*permission denied"):
+            await harness.send("one")
