@@ -88,6 +88,8 @@ class Event:
             # Also for a new ticket, and with no priority to set: that notes the one it starts with.
             course.priority.wanted = self.policy.priorities.get(course.peak, course.priority.wanted)
             self._owe(Task("priority", self.message.origin if self.incident.ticket else ""))
+            if self.silent and course.priority.wanted is not None:
+                course.priority.pending[self.message.origin] = course.priority.wanted
         if action and peak is not None:
             self._comment("escalated", "Escalated:", (course.peak,))
 
