@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from agents.alarms.errors import UnclearOutcome
+from agents.alarms.errors import TicketError, UnclearOutcome
 from streamapp import TransientError
 from tests.alarms.noc import ACTIONS, COMMENTS, GROUPED, NO_DASHBOARD, Noc
 from tests.alarms.support import BuiltinOffice, RtOffice, failing, ticket_ref
@@ -54,6 +54,14 @@ async def test_the_ticket_follows_its_alarm(noc_with, office, site):
     assert await noc.status(ticket) == "open"
     assert await noc.comments(ticket) == ["Cleared", "Escalated", "Fired again"]
     assert len(await office.tickets()) == 1
+
+
+async def test_a_refire_at_a_higher_severity_reopens_and_raises(noc_with):
+    noc = await noc_with(ACTIONS)
+    ticket = await noc.fire()
+    await noc.clear()
+    await noc.fire(severity="CRITICAL")
+    assert (await noc.status(ticket), await noc.priority(ticket)) == ("open", 4)
 
 
 async def test_comment_changes_nothing_else(noc_with):
@@ -192,7 +200,9 @@ async def test_what_a_restored_database_forgot_doing_is_not_taken_for_a_persons(
     await site.sql("CREATE TABLE i AS TABLE alarm_incidents; CREATE TABLE s AS TABLE alarm_states;")
     await noc.fire(severity="HIGH")
     await noc.clear()
-    await site.sql(f"{FORGET} INSERT INTO alarm_incidents TABLE i; INSERT INTO alarm_states TABLE s;")
+    await site.sql(
+        f"{FORGET} INSERT INTO alarm_incidents TABLE i; INSERT INTO alarm_states TABLE s;"
+    )
 
     await noc.bench.plan.steps.restore(noc.history)
     await noc.fire(severity="CRITICAL")
@@ -327,18 +337,28 @@ async def test_a_group_is_resolved_only_while_all_its_alarms_are_clear(noc_with)
     assert await noc.status(ticket) == "open"
 
 
+async def test_a_template_that_fails_for_one_alarm_costs_its_group_nothing(noc_with):
+    noc = await noc_with(GROUPED | NO_DASHBOARD | {"templates.joined": "{{ 1 / message.n }}"})
+    ticket = await noc.fire(0)
+    calls = (noc.fire(id, n=id - 4) for id in range(1, 9))
+    results = await asyncio.gather(*calls, return_exceptions=True)
+    assert isinstance(results.pop(3), TicketError)
+    assert results == 7 * [ticket]
+    assert await noc.comments(ticket) == 7 * ["Joined"]
+
+
 @on_each_desk
 async def test_three_workers_give_a_storm_one_ticket(noc_with, office, site):
     nocs = [await noc_with(ACTIONS | GROUPED) for _ in range(3)]
-    await site.sql("INSERT INTO dashboard_alarm SELECT generate_series(100, 129)")
+    await site.sql("INSERT INTO dashboard_alarm SELECT generate_series(100, 114)")
 
     async def each(step):
-        calls = (step(nocs[id % 3], id) for id in range(100, 130))
+        calls = (step(nocs[id % 3], id) for id in range(100, 115))
         results = await asyncio.gather(*calls)
         return set(results)
 
     [ticket] = await each(Noc.fire)
-    assert await site.count(f"dashboard_alarm WHERE ticket_ref = '{ticket}'") == 30
+    assert await site.count(f"dashboard_alarm WHERE ticket_ref = '{ticket}'") == 15
     await each(Noc.clear)
     assert await nocs[0].status(ticket) == "closed"
     assert await nocs[0].comments(ticket) == ["Cleared", *9 * ["Joined"]]

@@ -2,6 +2,7 @@
 
 import os
 import signal
+from dataclasses import replace
 
 from tests.alarms.broker import dashboard_feed
 from tests.alarms.noc import ACTIONS, GROUPED
@@ -19,6 +20,10 @@ class FatalDesk(PlainDesk):
     async def create(self, note):
         await super().create(note)
         os.kill(os.getpid(), signal.SIGKILL)
+
+    async def ticket_state(self, ticket):
+        subject = await self.describe(ticket)
+        return replace(await super().ticket_state(ticket), marker=subject.split("[")[-1][:-1])
 
 
 def configure(site, settings):

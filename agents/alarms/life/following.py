@@ -2,13 +2,14 @@
 
 import asyncio
 import json
+import logging
 import time
 from collections.abc import Sequence
-from copy import copy
 from datetime import UTC, datetime
 from hashlib import blake2b
 
 from agents.alarms.dashboard import DashboardAlarm
+from agents.alarms.life.ledger import Entry, Ledger, Recorded
 from agents.alarms.life.policy import Event, Policy
 from agents.alarms.life.state import AlarmState, Course, Incident
 from agents.alarms.life.store import Store
@@ -17,6 +18,8 @@ from agents.alarms.life.telling import Telling
 from agents.alarms.reading import Alarm
 from agents.alarms.ticketing import Ticketing
 from streamapp import Message
+
+log = logging.getLogger(__name__)
 
 PATIENCE = 5.0
 """How long a group's other alarms leave it to the first to get the ticket."""
@@ -33,6 +36,7 @@ class Following:
             ticketing.templates,
             intents.marker,
         )
+        self._ledger = Ledger(store)
         self._telling = Telling(settings, store, intents, desk)
         self._ticketing, self._store, self._switches = ticketing, store, switches
         self._settings, self._dashboard, self._intents = settings, ticketing.dashboard, intents
@@ -43,7 +47,7 @@ class Following:
         row = await (self._row(alarm) if alarm.cleared else self._ticketing.row(message))
 
         # 1. Remember the message, together with what the ticket is owed for it.
-        incident, _ = await self._record(message, row.id, row.ticket)
+        incident, _, joined = await self._record(message, row.id, row.ticket)
         if incident is None or (alarm.cleared and not incident.ticket):
             return None
 
@@ -54,6 +58,8 @@ class Following:
         ticket = row.ticket or incident.ticket
         if not (row.ticket or alarm.cleared):
             ticket = await self._ticketing.link(row, ticket)
+        if joined and incident.course.founder != message.origin:
+            log.info("Alarm %s joined ticket %s", row.id, ticket)
 
         # 3. Tell the ticket. After a failure, the retry finds nothing new in step 1 and goes on.
         await self._telling.tell(message, row.id, incident)
@@ -65,8 +71,8 @@ class Following:
             linked = self._settings.dashboard.enabled and await self._ticketing.restore([message])
             row = await self._row(message.value)
             ticket = row.ticket or message.result or ""
-            _, recorded = await self._record(message, row.id, ticket, silent=True)
-            restored += bool(linked or recorded)
+            recorded = await self._record(message, row.id, ticket, silent=True)
+            restored += bool(linked or recorded.changed)
         return restored
 
     async def _row(self, alarm: Alarm) -> DashboardAlarm:
@@ -75,37 +81,34 @@ class Following:
 
     async def _record(
         self, message: Message[Alarm], alarm_id: str, ticket: str, *, silent: bool = False
-    ) -> tuple[Incident | None, bool]:
+    ) -> Recorded:
         """The alarm's incident, and whether anything was new. It is known to have ``ticket``."""
-        store = self._store
-        while True:
-            state = await store.state(self._intents.marker(alarm_id), alarm_id)
-            news = state.precedes(message)
-            chosen = await self._choose(message, state, ticket, news=news)
-            if news:
-                state.hear(message)
-            if chosen is None:
-                if not news or await store.save(state, None):
-                    return None, news
-                continue
-            actions = await self._switches.actions(state.received)
-            async with store.turn(chosen.marker):
-                # Workers vie for a group's row in a storm, so its loser tries again at once.
-                for _ in range(20):
-                    stored, others_firing = await store.look_up(chosen.marker, state.marker)
-                    incident, alarm = stored or chosen, copy(state)
-                    applies = news or state.incident != incident.marker
-                    if ticket and not incident.ticket:
-                        incident.give(ticket, message.origin)
-                    elif not applies:
-                        return incident, False
-                    if applies:
-                        event = Event(self._policy, message, alarm, incident, actions, silent)
-                        event.apply(others_firing=others_firing)
-                    if await store.save(alarm, incident):
-                        return incident, True
-                    if not stored:
-                        break
+        while not (recorded := await self._try_record(message, alarm_id, ticket, silent=silent)):
+            pass
+        return recorded
+
+    async def _try_record(
+        self, message: Message[Alarm], alarm_id: str, ticket: str, *, silent: bool
+    ) -> Recorded | None:
+        state = await self._store.state(self._intents.marker(alarm_id), alarm_id)
+        news, was_firing = state.precedes(message), state.firing
+        chosen = await self._choose(message, state, ticket, news=news)
+        if news:
+            state.hear(message)
+        if chosen is None:
+            return Recorded(None, news) if not news or await self._store.save([state]) else None
+        member = state.incident == chosen.marker
+        actions = await self._switches.actions(state.received)
+
+        def apply(alarm: AlarmState, incident: Incident, others_firing: bool) -> bool:
+            if gives := bool(ticket and not incident.ticket):
+                incident.give(ticket, message.origin)
+            if applies := news or not member:
+                event = Event(self._policy, message, alarm, incident, actions, silent)
+                event.apply(others_firing=others_firing)
+            return gives or applies
+
+        return await self._ledger.enter(chosen, Entry(state, member and was_firing, apply))
 
     async def _choose(
         self, message: Message[Alarm], state: AlarmState, ticket: str, *, news: bool

@@ -4,7 +4,7 @@ Every change is one compare-and-set, so a worker that freezes or dies holds no l
 """
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any, TypeVar
@@ -24,7 +24,7 @@ _INCIDENT_COLUMNS = ", ".join(Incident.__struct_fields__)
 _STATE = f"SELECT {_STATE_COLUMNS} FROM alarm_states WHERE marker = $1"
 _INCIDENT = f"""
     SELECT {_INCIDENT_COLUMNS},
-           EXISTS (SELECT FROM alarm_states WHERE incident = $1 AND firing AND marker <> $2)
+           EXISTS (SELECT FROM alarm_states WHERE incident = $1 AND firing AND marker <> ALL($2))
     FROM alarm_incidents WHERE marker = $1
 """
 _WITH_TICKET = "SELECT marker FROM alarm_incidents WHERE ticket = $1 ORDER BY began DESC LIMIT 1"
@@ -43,29 +43,27 @@ _UPDATE_INCIDENT = f"""
     SET ({_INCIDENT_COLUMNS}, updated_at) = ($1, $2 + 1, $3, $4, $5, $6, $7, now())
     WHERE marker = $1 AND version = $2 AND {{condition}} RETURNING true
 """
-_SAVE_STATE = f"""
-    INSERT INTO alarm_states AS old ({_STATE_COLUMNS}) SELECT {{values}} {{source}}
-    ON CONFLICT (marker) DO UPDATE
-    SET ({_STATE_COLUMNS}, updated_at) = ({{values}}, now()) WHERE old.version = {{version}}
+_GIVEN = "jsonb_populate_recordset(NULL::alarm_states, ${}) AS given"
+_UNCHANGED = f"""NOT EXISTS (
+    SELECT FROM {_GIVEN.format(8)}
+    WHERE version <> coalesce((SELECT version FROM alarm_states WHERE marker = given.marker), 0)
+)"""
+_SAVE_STATES = f"""
+    INSERT INTO alarm_states AS old ({_STATE_COLUMNS})
+    SELECT {_STATE_COLUMNS.replace("version", "version + 1")} FROM {{source}}
+    ON CONFLICT (marker) DO UPDATE SET ({_STATE_COLUMNS}, updated_at) =
+        ({", ".join(f"excluded.{column}" for column in AlarmState.__struct_fields__)}, now())
+    WHERE old.version + 1 = excluded.version
     RETURNING true
 """
 
 
-def _saving_state(first: int, source: str = "") -> str:
-    """With the state's fields as the parameters from this one on."""
-    values = [f"${first + place}" for place in range(len(AlarmState.__struct_fields__))]
-    version, values[1] = values[1], f"{values[1]} + 1"
-    return _SAVE_STATE.format(values=", ".join(values), source=source, version=version)
-
-
 def _saving_both(statement: str) -> str:
-    unchanged = "coalesce((SELECT version FROM alarm_states WHERE marker = $8), 0) = $9"
-    return (
-        f"WITH saved AS ({statement.format(condition=unchanged)}) {_saving_state(8, 'FROM saved')}"
-    )
+    states = _SAVE_STATES.format(source=f"saved, {_GIVEN.format(8)}")
+    return f"WITH saved AS ({statement.format(condition=_UNCHANGED)}) {states}"
 
 
-_SAVE_STATE_ALONE = _saving_state(1)
+_SAVE_STATES_ALONE = _SAVE_STATES.format(source=_GIVEN.format(1))
 _SAVE_INCIDENT_ALONE = _UPDATE_INCIDENT.format(condition="true")
 _SAVE_WITH_NEW, _SAVE_WITH_OLD = _saving_both(_INSERT_INCIDENT), _saving_both(_UPDATE_INCIDENT)
 
@@ -83,9 +81,11 @@ class Store(Postgres):
         row = await self.fetchrow(_STATE, marker)
         return AlarmState(*row) if row else AlarmState(marker, 0, alarm_id)
 
-    async def look_up(self, marker: str, state: str = "") -> tuple[Incident | None, bool]:
-        """The incident, and whether any of its alarms fires, other than the one of that state."""
-        if (row := await self.fetchrow(_INCIDENT, marker, state)) is None:
+    async def look_up(
+        self, marker: str, besides: Sequence[str] = ()
+    ) -> tuple[Incident | None, bool]:
+        """The incident, and whether any of its alarms fires, besides those of these states."""
+        if (row := await self.fetchrow(_INCIDENT, marker, besides)) is None:
             return None, False
         *columns, course, others_firing = row
         incident = Incident(*columns)
@@ -108,12 +108,13 @@ class Store(Postgres):
         [(marker, number)] = await self.fetch(_GROUP, key, began - reach, began + reach)
         return marker, number
 
-    async def save(self, state: AlarmState, incident: Incident | None) -> bool:
-        """Both or, if either has changed since it was read, neither."""
+    async def save(self, states: Sequence[AlarmState], incident: Incident | None = None) -> bool:
+        """All or, if any has changed since it was read, none."""
+        rows = msgspec.json.encode(states).decode()
         if incident is None:
-            return bool(await self.fetchval(_SAVE_STATE_ALONE, *astuple(state)))
+            return bool(await self.fetchval(_SAVE_STATES_ALONE, rows))
         statement = _SAVE_WITH_OLD if incident.version else _SAVE_WITH_NEW
-        return bool(await self.fetchval(statement, *_columns(incident), *astuple(state)))
+        return bool(await self.fetchval(statement, *_columns(incident), rows))
 
     async def update(self, marker: str, change: Callable[[Incident], _Result]) -> _Result:
         """Apply ``change`` to the incident as it is now, which may take several calls."""

@@ -15,6 +15,9 @@ from streamapp import Message
 
 log = logging.getLogger(__name__)
 
+# Only an open ticket is given a priority, and an unclear comment needs a person.
+_ORDER = "status", "priority", "comment"
+
 
 @dataclass
 class Telling:
@@ -24,11 +27,11 @@ class Telling:
     desk: Desk
 
     async def tell(self, message: Message, alarm_id: str, incident: Incident) -> None:
-        """Do this message's tasks. Comments come last, since an unclear one needs a person."""
+        """Do this message's tasks."""
         marker, ticket = incident.marker, incident.ticket
         assert ticket
         tasks = [task for task in incident.course.owed if task.origin == message.origin]
-        for task in sorted(tasks, key=lambda task: task.kind == "comment"):
+        for task in sorted(tasks, key=lambda task: _ORDER.index(task.kind)):
             if task.note is None:
                 await _Steering(self, task, marker, ticket).run()
             elif task in (await self.store.incident(marker)).course.owed:
