@@ -11,6 +11,7 @@ from streamapp.stack import Stack
 from tests.alarms.rt_site import RtSite
 from tests.support.rt import RequestTracker, Unavailable, install
 from tests.support.site import Site
+from tests.support.znuny import start_znuny
 
 # Set it to the directory of a running `streamapp stack up` to save starting the servers.
 STACK_VARIABLE = "STREAMAPP_TEST_STACK"
@@ -22,6 +23,13 @@ def pytest_configure(config):
         directory = os.environ[STACK_VARIABLE] = tempfile.mkdtemp(prefix="streamapp-test-")
         config.add_cleanup(lambda: shutil.rmtree(directory, ignore_errors=True))
         config.add_cleanup(Stack(Path(directory)).discard)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if any(mark.args == ("znuny",) for mark in item.iter_markers("xdist_group")):
+            item.add_marker("znuny")
 
 
 @pytest.fixture(scope="session")
@@ -41,6 +49,13 @@ def rt(tmp_path_factory):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(str(reason))
     with RequestTracker(tmp_path_factory.mktemp("rt")) as server:
         yield RtSite(server)
+
+
+@pytest.fixture(scope="session")
+def znuny(stack, tmp_path_factory):
+    """Likewise with `xdist_group("znuny")`, which also leaves them to `-m znuny`."""
+    with start_znuny(tmp_path_factory.mktemp("znuny"), stack.postgres_url) as server:
+        yield server
 
 
 @pytest.fixture
