@@ -1,22 +1,27 @@
 """Compares what was sent with what was found, and names each anomaly. It touches no server."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence, Set
 from itertools import pairwise
 from typing import NamedTuple
 
-from benchmarks.chaos.history import Ack, Dead, History, Kind, Seen, Sent
+from benchmarks.chaos import order_checks
+from benchmarks.chaos.history import Ack, Dead, Found, History, Kind, Seen, Sent
+from benchmarks.chaos.orders import has_a_receipt
 from benchmarks.chaos.recovery import recoveries
 
 ANOMALIES = {
     "lost": "confirmed, and has neither an effect nor a dead letter",
     "doubled": "two rows, two tickets or two dead letters",
     "wrongly dead": "a good message is a dead letter, or one was given up too soon",
-    "wrongly applied": "poison, or an alarm that needs no ticket, has an effect",
-    "unpublished": "a row was not published",
+    "wrongly applied": "an effect of poison, of a needless alarm, or against a repair",
+    "unpublished": "a row was not published, or its send did not arrive",
     "unlinked": "the dashboard does not name an alarm's ticket",
-    "wrong id": "repeats differ in Nats-Msg-Id, or two rows share one",
+    "wrong id": "repeats differ in their id, or two rows share one",
     "misordered": "passed an earlier message of its key that was not waiting for a retry",
+    "overtaken": "under strict ordering, a later message of its key went first",
+    "unrepaired": "a dead letter was not brought to the end that the operator chose",
+    "left parked": "the parked topic still holds it",
     "early retry": "tried again before its delay had passed",
     "phantom": "appeared, but was not sent",
     "stalled": "work never resumed after a fault",
@@ -37,10 +42,6 @@ class Anomaly(NamedTuple):
     detail: str
 
 
-_Found = Iterator[tuple[str, int, str]]
-"""Anomalies of single messages: the name, the message's number, and what there is to add."""
-
-
 def check(history: History, seen: Mapping[str, Seen], *, timed: bool = True) -> list[Anomaly]:
     anomalies = [Anomaly("hung", hang) for hang in history.hangs]
     anomalies += _recovery(history, timed)
@@ -48,13 +49,10 @@ def check(history: History, seen: Mapping[str, Seen], *, timed: bool = True) -> 
         found, delays = seen[pipeline], history.delays[pipeline]
         checks = [
             _phantoms(sent, found),
-            _outcomes(sent, found, len(delays) + 1, stable_origins=pipeline == "telegrams"),
+            _outcomes(sent, found, len(delays) + 1, stable_origins=pipeline != "alarms"),
             _retries(history, found, delays),
+            *_own_checks(pipeline, history, found),
         ]
-        if pipeline == "telegrams":
-            checks += [_publishes(found), _order(sent, found)]
-        else:
-            checks += [_links(found)]
         anomalies += [
             Anomaly(name, f"{pipeline} {number}: {detail}")
             for each in checks
@@ -69,11 +67,27 @@ def is_unclear(dead: Dead) -> bool:
     return dead.error_type == "UnclearOutcome"
 
 
-def _phantoms(sent: Sent, seen: Seen) -> _Found:
+def _own_checks(pipeline: str, history: History, seen: Seen) -> list[Found]:
+    sent, rows = history.sent[pipeline], set(seen.effects)
+    if pipeline == "alarms":
+        return [_unwanted(sent, seen), _links(seen)]
+    if pipeline == "telegrams":
+        dead = {dead.number for dead in seen.dead}
+        publishes = _sends("publish", rows, seen.published, seen.published_ids, excused=dead)
+        return [_unwanted(sent, seen), publishes, _order(sent, seen)]
+    return [
+        _sends("invoice", rows, seen.published, seen.published_ids),
+        _sends("receipt", set(filter(has_a_receipt, rows)), seen.receipts, seen.receipt_ids),
+        order_checks.repaired(sent, seen, history.repairs),
+        order_checks.in_order(sent, seen, history.repairs),
+    ]
+
+
+def _phantoms(sent: Sent, seen: Seen) -> Found:
     places = {
         "the input topic": seen.entered,
         "a row or ticket": seen.effects,
-        "the output stream": seen.published,
+        "the output": seen.published,
         "a dead letter": [dead.number for dead in seen.dead],
     }
     count = len(sent)
@@ -83,8 +97,9 @@ def _phantoms(sent: Sent, seen: Seen) -> _Found:
                 yield "phantom", number, f"in {place}"
 
 
-def _outcomes(sent: Sent, seen: Seen, attempts: int, *, stable_origins: bool) -> _Found:
+def _outcomes(sent: Sent, seen: Seen, attempts: int, *, stable_origins: bool) -> Found:
     effects, entered = Counter(seen.effects), Counter(seen.entered)
+    offered = set(seen.offered)
     # An entry that is written twice has one id, and is one dead letter to every reader.
     letters: defaultdict[int, dict[str, Dead]] = defaultdict(dict)
     for dead in seen.dead:
@@ -95,9 +110,9 @@ def _outcomes(sent: Sent, seen: Seen, attempts: int, *, stable_origins: bool) ->
         if applied == 1 and kind == Kind.GOOD and number not in letters:
             continue
         own = list(letters.get(number, {}).values())
-        # An unconfirmed message that reached the input topic is owed as much as any.
-        owed = kind != Kind.NEEDLESS and (ack == Ack.CONFIRMED or number in entered)
-        if owed and not (applied or own):
+        # An unconfirmed message that reached a topic is owed as much as any.
+        owed = ack == Ack.CONFIRMED or number in entered or number in offered
+        if owed and kind != Kind.NEEDLESS and not (applied or own):
             where = "reached" if number in entered else "never reached"
             yield "lost", number, f"it {where} the input topic"
         if applied > 1:
@@ -105,30 +120,40 @@ def _outcomes(sent: Sent, seen: Seen, attempts: int, *, stable_origins: bool) ->
         # RabbitMQ gives a message no dependable id, so each delivery may leave a dead letter.
         if len(own) > (1 if stable_origins else max(entered[number], 1)):
             yield "doubled", number, f"{len(own)} dead letters"
-        if applied and kind not in (Kind.GOOD, Kind.FLAKY):
-            yield "wrongly applied", number, f"it is {Kind(kind).name.lower()}"
         for dead in own:
             spent = kind == Kind.HOPELESS and len(dead.failures) == attempts
             if not (kind == Kind.POISON or spent or is_unclear(dead)):
                 yield "wrongly dead", number, f"{dead.error_type}: {dead.error}"
 
 
-def _publishes(seen: Seen) -> _Found:
+def _unwanted(sent: Sent, seen: Seen) -> Found:
+    count = len(sent)
+    for number in seen.effects:
+        if 0 <= number < count and sent.kinds[number] > Kind.FLAKY:
+            yield "wrongly applied", number, f"it is {Kind(sent.kinds[number]).name.lower()}"
+
+
+def _sends(
+    what: str,
+    owed: Set[int],
+    arrived: Sequence[int],
+    their_ids: Sequence[bytes],
+    excused: Set[int] = frozenset(),
+) -> Found:
     ids: dict[int, bytes] = {}
     owners: dict[bytes, int] = {}
-    for number, id in zip(seen.published, seen.published_ids, strict=True):
-        if not id or ids.setdefault(number, id) != id:
-            yield "wrong id", number, f"published as {ids.get(number)!r} and as {id!r}"
+    for number, id in zip(arrived, their_ids, strict=True):
+        if ids.setdefault(number, id) != id or not id:
+            yield "wrong id", number, f"its {what} came as {ids[number]!r} and as {id!r}"
         elif owners.setdefault(id, number) != number:
             yield "wrong id", number, f"{id!r} is also that of {owners[id]}"
-    rows = set(seen.effects)
-    for number in rows.difference(ids, (dead.number for dead in seen.dead)):
-        yield "unpublished", number, "it has a row"
-    for number in ids.keys() - rows:
-        yield "phantom", number, "published without a row"
+    for number in owed - ids.keys() - excused:
+        yield "unpublished", number, f"it has a row, but no {what}"
+    for number in ids.keys() - owed:
+        yield "phantom", number, f"its {what} has no row"
 
 
-def _links(seen: Seen) -> _Found:
+def _links(seen: Seen) -> Found:
     left_to_a_person = {dead.number for dead in seen.dead}
     for number in seen.tickets.keys() | seen.links.keys():
         ticket, link = seen.tickets.get(number), seen.links.get(number)
@@ -136,7 +161,7 @@ def _links(seen: Seen) -> _Found:
             yield "unlinked", number, f"it is in ticket {ticket}, and its row says {link}"
 
 
-def _order(sent: Sent, seen: Seen) -> _Found:
+def _order(sent: Sent, seen: Seen) -> Found:
     """First publishes must follow first arrivals. A message that failed may be late, not early."""
     place = {number: n for n, number in enumerate(dict.fromkeys(seen.entered))}
     failed = {retry.number for retry in seen.retries} | {number for number, _ in seen.attempts}
@@ -151,7 +176,7 @@ def _order(sent: Sent, seen: Seen) -> _Found:
                 yield "misordered", number, f"it was published after {ahead}"
 
 
-def _retries(history: History, seen: Seen, delays: list[float]) -> _Found:
+def _retries(history: History, seen: Seen, delays: list[float]) -> Found:
     # By the workers' own account, which covers every retry that failed.
     for record in (*seen.retries, *seen.dead):
         for delay, (before, after) in zip(delays, pairwise(record.failures), strict=False):
@@ -181,7 +206,7 @@ def _retries(history: History, seen: Seen, delays: list[float]) -> _Found:
 
 def _recovery(history: History, timed: bool) -> Iterator[Anomaly]:
     for recovery in recoveries(history):
-        after = f"{' '.join(recovery.lane)} after {', '.join(it.name for it in recovery.faults)}"
+        after = f"{' '.join(recovery.track)} after {', '.join(it.name for it in recovery.faults)}"
         if recovery.seconds is None:
             yield Anomaly("stalled", after)
         elif timed and recovery.seconds > recovery.limit:
@@ -195,3 +220,5 @@ def _traffic(history: History, pipeline: str, seen: Seen) -> Iterator[Anomaly]:
         yield Anomaly("too little traffic", f"{pipeline}: {confirmed:,} of {intended:,.0f}")
     elif not seen.retries:
         yield Anomaly("too little traffic", f"{pipeline}: nothing was retried")
+    elif pipeline == "orders" and len({repair.verb for repair in history.repairs.values()}) < 3:
+        yield Anomaly("too little traffic", "orders: not redriven, edited and discarded")

@@ -2,22 +2,24 @@
 
 from array import array
 from collections import Counter
-from collections.abc import MutableSequence
+from collections.abc import Iterator, MutableSequence
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
-PIPELINES = ("telegrams", "alarms")
 STRANGER = -1
 """The number of something that does not look like any message of ours."""
+
+Found: TypeAlias = Iterator[tuple[str, int, str]]
+"""Anomalies of single messages: the name, the message's number, and what there is to add."""
 
 
 class Kind(IntEnum):
     GOOD = 0
     FLAKY = 1
-    """The database refuses it for a while."""
+    """It is refused for a while."""
     HOPELESS = 2
-    """The database always refuses it."""
+    """Its every attempt is refused."""
     POISON = 3
     NEEDLESS = 4
     """An alarm that does not qualify for a ticket, or has one."""
@@ -70,7 +72,7 @@ class Fault:
         return f"{self.target}: {self.kind}"
 
 
-class Lane(NamedTuple):
+class Track(NamedTuple):
     """Something that can stall while all else works: a pipeline's bridge, or one partition."""
 
     pipeline: str
@@ -80,8 +82,14 @@ class Lane(NamedTuple):
 class Sample(NamedTuple):
     asked: float
     answered: float
-    progress: dict[Lane, int]
-    """A count that rises whenever the lane finishes something."""
+    progress: dict[Track, int]
+    """A count that rises whenever the track finishes something."""
+
+
+class Repair(NamedTuple):
+    verb: Literal["redrive", "edit", "discard"]
+    at: float
+    """When the operator first set about it."""
 
 
 @dataclass
@@ -93,12 +101,17 @@ class History:
     start: float = 0.0
     end: float = 0.0
     """When the traffic ended, which is set to end it."""
-    sent: dict[str, Sent] = field(default_factory=lambda: {name: Sent() for name in PIPELINES})
+    sent: dict[str, Sent] = field(init=False)
     faults: list[Fault] = field(default_factory=list)
     samples: list[Sample] = field(default_factory=list)
     exits: list[str] = field(default_factory=list)
     """Of workers that no fault had told to go."""
     hangs: list[str] = field(default_factory=list)
+    repairs: dict[int, Repair] = field(default_factory=dict)
+    """Of the orders' dead letters."""
+
+    def __post_init__(self) -> None:
+        self.sent = {pipeline: Sent() for pipeline in self.rates}
 
 
 class Dead(NamedTuple):
@@ -123,20 +136,31 @@ class Seen:
     entered: MutableSequence[int] = field(default_factory=lambda: array("i"))
     """The input topic, one partition after another."""
     effects: MutableSequence[int] = field(default_factory=lambda: array("i"))
-    """A number for each row, ticket or comment."""
+    """A number for each row, ticket or comment. The orders' are in the order of their writing."""
     finished: dict[int, float] = field(default_factory=dict)
-    """When each message was first published, or linked to its ticket."""
+    """When each message was first published, linked to its ticket, or applied."""
     dead: list[Dead] = field(default_factory=list)
     retries: list[Retry] = field(default_factory=list)
     attempts: list[tuple[int, float]] = field(default_factory=list)
     """Each time that the database was offered a flaky or hopeless message."""
 
     published: MutableSequence[int] = field(default_factory=lambda: array("i"))
-    """Telegrams: the output stream in order, repeats included."""
+    """The telegrams' output stream or the orders' invoices, in order, repeats included."""
     published_ids: list[bytes] = field(default_factory=list)
-    """The `Nats-Msg-Id` of each."""
+    """The id by which a receiver would drop each one's repeats."""
 
     tickets: dict[int, str] = field(default_factory=dict)
     """Alarms: the ticket that mentions each."""
     links: dict[int, str] = field(default_factory=dict)
     """The ticket that the dashboard gives for each."""
+
+    offered: MutableSequence[int] = field(default_factory=lambda: array("i"))
+    """Orders: the source topic, one partition after another."""
+    edited: set[int] = field(default_factory=set)
+    """Those whose row is of an edited body."""
+    receipts: list[int] = field(default_factory=list)
+    receipt_ids: list[bytes] = field(default_factory=list)
+    parked: list[tuple[int, str]] = field(default_factory=list)
+    """What the parked topic still holds, with a description."""
+    unsettled: list[tuple[int, str]] = field(default_factory=list)
+    """Dead letters that the index does not show as settled, with their status."""

@@ -8,15 +8,27 @@ from pathlib import Path
 from typing import Any
 
 import tomli_w
+from aiokafka.admin import NewTopic
 
-from benchmarks.chaos import alarms, telegrams
+from benchmarks.chaos import alarms, orders, shop, telegrams
 from benchmarks.chaos.jetstream import connect
 from benchmarks.chaos.servers import Servers
 from benchmarks.chaos.workers import environment
 from streamapp.errors import SetupError
 
 # The telegrams' default schedule, 275 s, would outlast any outage that a run has time for.
-DELAYS = {"telegrams": [1.0, 3.0, 8.0, 8.0], "alarms": [1.0, 2.0, 4.0, 8.0, 16.0]}
+DELAYS = {
+    "telegrams": [1.0, 3.0, 8.0, 8.0],
+    "alarms": [1.0, 2.0, 4.0, 8.0, 16.0],
+    "orders": [0.5, 1.0, 1.0],
+}
+_ORDERS = {
+    "module": shop.__name__,
+    "topic": orders.TOPIC,
+    "retry": {"backoff": DELAYS["orders"], "max_deliver": len(DELAYS["orders"]) + 1},
+    "timeout": 7,  # so that a freeze outlasts a transaction, and a long lock all the attempts
+    "lanes": {"max_hold": 45},  # in the drain, a lane may have only failing events to probe with
+}
 
 _MAINTENANCE_BEGAN = datetime(2020, 1, 1, tzinfo=UTC)
 _ALARM = "INSERT INTO dashboard_alarm (id, flaky, ticket_ref) VALUES ($1, $2, $3)"
@@ -32,6 +44,12 @@ async def install(servers: Servers, directory: Path, alarm_feed: alarms.Alarms) 
         # The shortest window there is: the usual one would hide the repeats that we want to see.
         output = {"subjects": [telegrams.OUTPUT_SUBJECT], "duplicate_window": 100_000_000}
         await nats.api(f"STREAM.CREATE.{telegrams.OUTPUT}", name=telegrams.OUTPUT, **output)
+
+    async with servers.kafka.admin() as admin:
+        replicas = len(servers.named("kafka"))
+        await admin.create_topics([NewTopic(orders.TOPIC, orders.TOPIC_PARTITIONS, replicas)])
+    async with servers.queue(shop.RECEIPTS):
+        pass
 
     provision = await asyncio.to_thread(
         subprocess.run,
@@ -71,5 +89,6 @@ def _settings(servers: Servers) -> dict[str, Any]:
         "pipelines": {
             "telegrams": {"subject": telegrams.SUBJECT},
             "alarms": {"dashboard": {"create": True}, **desk},
+            "orders": _ORDERS,
         },
     }

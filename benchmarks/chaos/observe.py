@@ -1,19 +1,21 @@
-"""Reads what a run left in the topics, the database, the output stream and the ticket system."""
+"""Reads what a run left in the topics, the database, the outputs and the ticket system."""
 
 import asyncio
 import json
 import re
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from datetime import datetime
+from pathlib import Path
 
 from aiokafka import TopicPartition
 
-from benchmarks.chaos import alarms, telegrams
+from benchmarks.chaos import alarms, orders, shop, telegrams
 from benchmarks.chaos.history import STRANGER, Dead, Retry, Seen
 from benchmarks.chaos.jetstream import connect
+from benchmarks.chaos.repairs import unsettled
 from benchmarks.chaos.servers import Servers, partitions, topics
 from streamapp.connections.kafka.ranges import read, watermarks
-from streamapp.records import Record, read_envelope
+from streamapp.records import Record, read_envelope, read_parked
 from tests.alarms.rt_site import RtSite
 
 _MESSAGE_ID = re.compile(rb'"messageId":"([^"]*)"')
@@ -28,17 +30,36 @@ _BUILTIN_NOTES = """
     SELECT id::text, subject FROM desk_tickets WHERE starts IS NULL
     UNION ALL SELECT ticket_id::text, subject FROM desk_comments
 """
+_EVENTS = """
+    SELECT event, edited, extract(epoch FROM applied_at)::float FROM order_events ORDER BY position
+"""
 
 
-async def observe(servers: Servers, alarm_ids: Sequence[int]) -> dict[str, Seen]:
+async def observe(
+    servers: Servers, config: Path, pipelines: Collection[str], alarm_ids: Sequence[int]
+) -> dict[str, Seen]:
     found = await asyncio.gather(_telegrams(servers), _alarms(servers, alarm_ids))
-    return {"telegrams": found[0], "alarms": found[1]}
+    seen = {"telegrams": found[0], "alarms": found[1]}
+    if "orders" in pipelines:
+        seen["orders"] = await _orders(servers, config)
+    return seen
 
 
 async def records(servers: Servers, wanted: list[TopicPartition]) -> AsyncIterator[list[Record]]:
     async with servers.kafka.consumer() as consumer:
         async for batch in read(consumer, await watermarks(consumer, wanted)):
             yield batch
+
+
+async def left_parked(servers: Servers) -> list[tuple[int, str]]:
+    latest = {}
+    async for batch in records(servers, partitions(topics("orders").parked)):
+        latest |= {(record.partition, record.key): record for record in batch}
+    return [
+        (orders.number_in(record.value), f"{entry.key!r} has {entry.id}, {entry.state}")
+        for record in latest.values()
+        if record.value is not None and (entry := read_parked(record))
+    ]
 
 
 async def _telegrams(servers: Servers) -> Seen:
@@ -89,6 +110,28 @@ def _notes(rt: RtSite) -> list[tuple[str, str]]:
     return rt.tickets(alarms.INCIDENTS) + comments
 
 
+async def _orders(servers: Servers, config: Path) -> Seen:
+    seen, number_in = Seen(), orders.number_in
+    await _read_topics(servers, "orders", number_in, seen)
+    async for batch in records(servers, partitions(orders.TOPIC, count=orders.TOPIC_PARTITIONS)):
+        seen.offered.extend(number_in(record.value or b"") for record in batch)
+    async with servers.database() as database:
+        for number, edited, at in await database.fetch(_EVENTS):
+            seen.effects.append(number)
+            seen.finished.setdefault(number, at)
+            if edited:
+                seen.edited.add(number)
+    async for batch in records(servers, partitions(shop.INVOICES)):
+        seen.published.extend(number_in(record.value or b"") for record in batch)
+        seen.published_ids += [dict(record.headers).get("streamapp-id", b"") for record in batch]
+    async with servers.queue(shop.RECEIPTS) as queue:
+        while receipt := await queue.get(no_ack=True, fail=False):
+            seen.receipts.append(number_in(receipt.body))
+            seen.receipt_ids.append((receipt.message_id or "").encode())
+    seen.parked, seen.unsettled = await left_parked(servers), await unsettled(config)
+    return seen
+
+
 async def _read_topics(
     servers: Servers, pipeline: str, number_in: Callable[[bytes], int], seen: Seen
 ) -> None:
@@ -99,11 +142,15 @@ async def _read_topics(
     async for batch in records(servers, partitions(*own.retries)):
         for record in batch:
             envelope = read_envelope(record)
-            failures = [it.at.timestamp() for it in envelope.history] if envelope else []
+            if not envelope or envelope.unblocks:  # news of a repair takes a retry topic too
+                continue
+            failures = [it.at.timestamp() for it in envelope.history]
             number = number_in(record.value or b"")
             seen.retries.append(Retry(number, record.timestamp / 1000, failures))
     async for batch in records(servers, [TopicPartition(own.dead_letters, 0)]):
         for entry in (json.loads(record.value or b"") for record in batch):
+            if entry["type"] != "dead_letter":
+                continue
             failures = [datetime.fromisoformat(it["at"]).timestamp() for it in entry["attempts"]]
             number = number_in(entry["body"].encode())
             seen.dead.append(

@@ -13,6 +13,7 @@ _PANELS = (
     ("Telegrams published each second", "telegrams", "finished", "#1f6fb2"),
     ("Lag: telegrams sent and not yet published", "telegrams", "waiting", "#5b4ba8"),
     ("Lag: alarms sent and not yet linked to a ticket", "alarms", "waiting", "#23805a"),
+    ("Lag: order events sent and not yet applied", "orders", "waiting", "#a8681b"),
 )
 _FAULT = "#c8452d"
 _LETTER = 5.4
@@ -30,6 +31,8 @@ def draw(result: Result) -> str:
     parts = [_text(_LEFT, 28, _headline(result), 'font-size="15" font-weight="bold"')]
     top = _TOP
     for title, pipeline, series, colour in _PANELS:
+        if pipeline not in result["timeline"]:
+            continue
         parts += _shade(result, x, top)
         parts += _panel(title, result["timeline"][pipeline][series], colour, x, top)
         top += _PANEL + _GAP

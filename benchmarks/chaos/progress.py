@@ -1,16 +1,17 @@
-"""Watches Kafka's offsets, to see which lanes work and when nothing is left to do."""
+"""Watches Kafka's offsets, to see which tracks work and when nothing is left to do."""
 
 import asyncio
 import contextlib
 import time
+from collections.abc import Collection
 
-from aiokafka import AIOKafkaConsumer
+from aiokafka import AIOKafkaConsumer, TopicPartition
 
-from benchmarks.chaos import alarms, telegrams
-from benchmarks.chaos.history import PIPELINES, Ack, History, Lane, Sample
+from benchmarks.chaos import alarms, orders, telegrams
+from benchmarks.chaos.history import Ack, History, Sample, Track
 from benchmarks.chaos.jetstream import connect
-from benchmarks.chaos.observe import records
-from benchmarks.chaos.servers import Servers, partitions, topics
+from benchmarks.chaos.observe import left_parked, records
+from benchmarks.chaos.servers import PREFIX, Servers, partitions, topics
 from streamapp.errors import DependencyDown
 
 _INTERVAL = 0.2
@@ -24,29 +25,37 @@ async def watch(servers: Servers, history: History) -> None:
                 while not history.end:
                     asked = time.time()
                     async with asyncio.timeout(_TIMEOUT):
-                        progress = await _progress(consumer)
+                        progress = await _progress(consumer, history.sent)
                     history.samples.append(Sample(asked, time.time(), progress))
                     await asyncio.sleep(_INTERVAL)
         await asyncio.sleep(_INTERVAL)
 
 
-async def _progress(consumer: AIOKafkaConsumer) -> dict[Lane, int]:
+async def _progress(consumer: AIOKafkaConsumer, pipelines: Collection[str]) -> dict[Track, int]:
     """A bridge moves the input topic. A partition moves its changelog, after all its effects."""
-    names = [name for it in map(topics, PIPELINES) for name in (it.input, it.changelog)]
+    names = [name for it in map(topics, pipelines) for name in (it.input, it.changelog)]
     ends = await consumer.end_offsets(partitions(*names))
     progress = {}
-    for pipeline in PIPELINES:
+    for pipeline in pipelines:
         own = topics(pipeline)
-        progress[Lane(pipeline, "bridge")] = sum(ends[it] for it in partitions(own.input))
+        progress[Track(pipeline, "bridge")] = sum(ends[it] for it in partitions(own.input))
         for it in partitions(own.changelog):
-            progress[Lane(pipeline, f"partition {it.partition}")] = ends[it]
+            progress[Track(pipeline, f"partition {it.partition}")] = ends[it]
     return progress
 
 
 async def drained(servers: Servers, history: History) -> bool:
-    """Both sources are empty, and every input and retry record is committed."""
+    """The sources are empty, every input and retry record is committed, and nothing is parked."""
+    own = [name for it in map(topics, history.sent) for name in (it.input, *it.retries)]
+    source = partitions(orders.TOPIC, count=orders.TOPIC_PARTITIONS)
+    parks = "orders" in history.sent
     with contextlib.suppress(DependencyDown, OSError):
-        return await _sources_empty(servers, history) and await _all_committed(servers)
+        return (
+            await _sources_empty(servers, history)
+            and (not parks or await _committed(servers, f"{PREFIX}.orders.source", source))
+            and await _committed(servers, PREFIX, partitions(*own))
+            and not (parks and await left_parked(servers))
+        )
     return False
 
 
@@ -62,11 +71,10 @@ async def _sources_empty(servers: Servers, history: History) -> bool:
     return not missing
 
 
-async def _all_committed(servers: Servers) -> bool:
-    read = partitions(*(name for it in map(topics, PIPELINES) for name in (it.input, *it.retries)))
+async def _committed(servers: Servers, group: str, read: list[TopicPartition]) -> bool:
     kafka = servers.kafka
     async with kafka.admin() as admin, kafka.consumer() as consumer:
         # In this order: a retry is written before the record that caused it is committed.
-        committed = await admin.list_consumer_group_offsets(kafka.settings.prefix)
+        committed = await admin.list_consumer_group_offsets(group)
         ends = await consumer.end_offsets(read)
     return all(it in committed and committed[it].offset >= ends[it] for it in read if ends[it])

@@ -13,13 +13,13 @@ from rich.table import Table
 from rich.text import Text
 
 from benchmarks.chaos.checker import ANOMALIES, Anomaly, is_unclear
-from benchmarks.chaos.history import PIPELINES, Ack, Fault, History, Kind, Seen, Sent
+from benchmarks.chaos.history import Ack, Fault, History, Kind, Seen, Sent
 from benchmarks.chaos.recovery import Recovery, recoveries
 from benchmarks.chaos.run import Options
 
 Result: TypeAlias = dict[str, Any]
 
-FORMAT = 1
+FORMAT = 2
 _EXAMPLES = 10
 
 
@@ -34,12 +34,13 @@ def result(
         "v": FORMAT,
         **asdict(options),
         "seconds": round(history.end - history.start, 1),
-        "counts": {name: _counts(history.sent[name], seen[name]) for name in PIPELINES},
+        "counts": {name: _counts(sent, seen[name]) for name, sent in history.sent.items()},
+        "repairs": Counter(repair.verb for repair in history.repairs.values()),
         "faults": [_fault(fault, history.start, found) for fault in history.faults],
         "unplanned_exits": history.exits,
         "anomalies": {name: len(details) for name, details in examples.items()},
         "examples": {name: details[:_EXAMPLES] for name, details in examples.items()},
-        "timeline": {name: _timeline(history, name, seen[name]) for name in PIPELINES},
+        "timeline": {name: _timeline(history, name, seen[name]) for name in seen},
     }
 
 
@@ -110,17 +111,23 @@ def _runs(results: Sequence[Result]) -> Table:
 
 
 def _messages(results: Sequence[Result]) -> Table:
+    runs = defaultdict(list)
+    for each in results:
+        for pipeline in each["counts"]:
+            runs[pipeline].append(each)
     rows = [
-        [label, *(sum(it["counts"][name][label] for it in results) for name in PIPELINES)]
-        for label in results[0]["counts"][PIPELINES[0]]
+        [label, *(sum(it["counts"][name][label] for it in own) for name, own in runs.items())]
+        for label in results[0]["counts"]["telegrams"]
     ]
     # What a backlog kept until the drain has met fewer faults than the rest.
     before_the_drain = (
-        sum(sum(it["timeline"][name]["finished"][: int(it["seconds"])]) for it in results)
-        for name in PIPELINES
+        sum(sum(it["timeline"][name]["finished"][: int(it["seconds"])]) for it in own)
+        for name, own in runs.items()
     )
     rows.append(["finished before the drain", *before_the_drain])
-    return _table(["Count", *map(str.capitalize, PIPELINES)], rows)
+    for verb, count in sorted(sum((Counter(it["repairs"]) for it in results), Counter()).items()):
+        rows.append([f"operator's {verb}s", *(count if name == "orders" else "" for name in runs)])
+    return _table(["Count", *map(str.capitalize, runs)], rows)
 
 
 def _faults(faults: Sequence[Mapping[str, Any]]) -> Table:

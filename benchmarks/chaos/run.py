@@ -15,7 +15,9 @@ from benchmarks.chaos.faults import Missed, inject
 from benchmarks.chaos.history import Fault, History, Seen
 from benchmarks.chaos.installation import DELAYS, install
 from benchmarks.chaos.observe import observe
+from benchmarks.chaos.orders import Orders
 from benchmarks.chaos.recovery import after_round
+from benchmarks.chaos.repairs import operate
 from benchmarks.chaos.servers import Servers
 from benchmarks.chaos.telegrams import Telegrams
 from benchmarks.chaos.traffic import flow
@@ -27,6 +29,8 @@ FAULTS_A_MINUTE = 15
 """At most. Time that recoveries leave over goes to the backlog."""
 _BREATH = 2.0
 """The least time of undisturbed work between rounds."""
+_ORDERS_SHARE, _FEWEST_ORDERS = 1 / 25, 25
+"""An order event is a transaction of its own, and costs as much as a dozen telegrams."""
 _RESUME_LIMIT = 120.0
 _DRAIN_LIMIT = 300.0
 
@@ -41,7 +45,9 @@ class Options:
 
 
 async def run(options: Options, logs: Path) -> tuple[History, dict[str, Seen]]:
-    history = History({"telegrams": options.rate, "alarms": alarms.RATE}, DELAYS)
+    order_rate = max(options.rate * _ORDERS_SHARE, _FEWEST_ORDERS)
+    rates = {"telegrams": options.rate, "alarms": alarms.RATE, "orders": order_rate}
+    history = History(rates, DELAYS)
     seed, seconds, sent = options.seed, options.minutes * 60, history.sent
     with tempfile.TemporaryDirectory(prefix="streamapp-chaos-") as scratch:
         log.info("Starting the servers")
@@ -51,24 +57,29 @@ async def run(options: Options, logs: Path) -> tuple[History, dict[str, Seen]]:
             stack = servers.stack
             alarm_feed = alarms.Alarms(sent["alarms"], seed, seconds, stack.rabbitmq_url)
             telegrams = Telegrams(sent["telegrams"], seed, options.rate, seconds, stack.nats_url)
-            fleet = Fleet(await install(servers, directory, alarm_feed), logs, history)
+            orders = Orders(sent["orders"], seed, order_rate, servers.kafka)
+            config = await install(servers, directory, alarm_feed)
+            fleet = Fleet(config, logs, history)
             try:
                 await fleet.answering("/readyz")
                 async with asyncio.TaskGroup() as tasks:
                     history.start = time.time()
                     tasks.create_task(progress.watch(servers, history))
-                    for feed in (telegrams, alarm_feed):
-                        tasks.create_task(flow(feed, history))
+                    feeds = (telegrams, alarm_feed, orders)
+                    flows = [tasks.create_task(flow(feed, history)) for feed in feeds]
+                    operator = tasks.create_task(operate(config, history))
                     await _strike(options, servers, fleet, history)
                     history.end = time.time()
-                log.info("Draining")
-                await _drain(servers, history)
+                    log.info("Draining")
+                    await asyncio.wait(flows)
+                    await _drain(servers, history)
+                    operator.cancel()
                 await fleet.answering("/readyz")
                 await fleet.retire(signal.SIGTERM)
             finally:
                 await fleet.retire()
             log.info("Reading the results")
-            return history, await observe(servers, alarm_feed.ids)
+            return history, await observe(servers, config, sent, alarm_feed.ids)
 
 
 async def _strike(options: Options, servers: Servers, fleet: Fleet, history: History) -> None:
@@ -117,7 +128,7 @@ async def _resumed(history: History, number: int) -> bool:
             return False
         await asyncio.sleep(0.1)
     for it in after_round(history, number):
-        log.info("  %s resumed after %.1f s, %s last", it.lane.pipeline, it.seconds, it.lane.name)
+        log.info("  %s resumed after %.1f s, %s last", it.track.pipeline, it.seconds, it.track.name)
     return True
 
 

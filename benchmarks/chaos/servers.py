@@ -8,7 +8,9 @@ import signal
 from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 
+import aio_pika
 import asyncpg
+from aio_pika.abc import AbstractQueue
 from aiokafka import TopicPartition
 
 from streamapp.connections.kafka import Kafka
@@ -22,15 +24,15 @@ from tests.support.proxy import Proxy
 from tests.support.rt import RequestTracker
 
 _DEFAULTS = KafkaSettings()
-PARTITIONS = _DEFAULTS.partitions
+PARTITIONS, PREFIX = _DEFAULTS.partitions, _DEFAULTS.prefix
 
 
 def topics(pipeline: str) -> Topics:
-    return Topics(_DEFAULTS.prefix, pipeline)
+    return Topics(PREFIX, pipeline)
 
 
-def partitions(*names: str) -> list[TopicPartition]:
-    return [TopicPartition(name, number) for name in names for number in range(PARTITIONS)]
+def partitions(*names: str, count: int = PARTITIONS) -> list[TopicPartition]:
+    return [TopicPartition(name, number) for name in names for number in range(count)]
 
 
 class Servers:
@@ -59,7 +61,8 @@ class Servers:
 
     @property
     def kafka(self) -> Kafka:
-        return Kafka(KafkaSettings(brokers=self.stack.kafka_brokers))
+        """Under a client id of its own, which the workers' quota spares."""
+        return Kafka(KafkaSettings(brokers=self.stack.kafka_brokers, prefix="fault-run"))
 
     @contextlib.asynccontextmanager
     async def database(self) -> AsyncIterator[asyncpg.Connection]:
@@ -68,6 +71,11 @@ class Servers:
             yield connection
         finally:
             await connection.close()
+
+    @contextlib.asynccontextmanager
+    async def queue(self, name: str) -> AsyncIterator[AbstractQueue]:
+        async with await aio_pika.connect(self.stack.rabbitmq_url) as connection:
+            yield await (await connection.channel()).declare_queue(name, durable=True)
 
     def named(self, target: str) -> list[str]:
         return self._brokers if target == "kafka" else [target]

@@ -17,6 +17,7 @@ from streamapp.settings.model import WorkerSettings
 from streamapp.stack.ports import HOST, free_port
 
 WORKERS = 3
+_ROOT = Path(__file__).parents[2]
 _RESTART_DELAY = 0.5
 _EXIT_LIMIT = WorkerSettings().shutdown_timeout + 5
 _ANSWER_LIMIT = 60.0
@@ -123,4 +124,4 @@ def environment(config: Path) -> dict[str, str]:
     """Ours, without any setting that could point a worker at another installation."""
     kept = {name: value for name, value in os.environ.items() if "STREAMAPP_" not in name}
     kept.pop("PYTHONDONTWRITEBYTECODE", None)  # or each restart would compile everything again
-    return kept | {"STREAMAPP_CONFIG": str(config)}
+    return kept | {"STREAMAPP_CONFIG": str(config), "PYTHONPATH": str(_ROOT)}

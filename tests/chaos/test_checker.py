@@ -6,23 +6,25 @@ import pytest
 
 from benchmarks.chaos.checker import ANOMALIES, check
 from benchmarks.chaos.history import (
-    PIPELINES,
     STRANGER,
     Ack,
     Dead,
     Fault,
     History,
     Kind,
-    Lane,
+    Repair,
     Retry,
     Sample,
     Seen,
+    Track,
 )
 from benchmarks.chaos.recovery import recoveries
 
 GOOD, NEXT, OTHER_KEY, FLAKY, LAST, POISON, HOPELESS, UNKNOWN, FAILED = range(9)
 TICKETED, FLAKY_ALARM, UNCLEAR, FILTERED, BAD_ALARM = range(5)
-LANES = [Lane(it, name) for it in PIPELINES for name in ("bridge", "partition 0", "partition 1")]
+PAID, RETRIED, REDRIVEN, EDITED, DISCARDED, SHIPPED, OTHER_ORDER, UNANSWERED = range(8)
+PIPELINES = ("telegrams", "alarms", "orders")
+TRACKS = [Track(it, name) for it in PIPELINES for name in ("bridge", "partition 0", "partition 1")]
 
 
 class Run:
@@ -33,7 +35,7 @@ class Run:
             dict.fromkeys(PIPELINES, 0.05), dict.fromkeys(PIPELINES, (1, 3)), start=0, end=100
         )
         self.history.faults.append(Fault("worker", "kill -9", 0, 30, 30))
-        self.history.samples += [Sample(t, t, dict.fromkeys(LANES, t)) for t in range(100)]
+        self.history.samples += [Sample(t, t, dict.fromkeys(TRACKS, t)) for t in range(100)]
         kinds = {FLAKY: Kind.FLAKY, POISON: Kind.POISON, HOPELESS: Kind.HOPELESS}
         acks = {UNKNOWN: Ack.UNKNOWN, FAILED: Ack.FAILED}
         for n in range(9):
@@ -66,16 +68,54 @@ class Run:
             links={TICKETED: "7", FLAKY_ALARM: "8"},
         )
 
+        self.add_orders()
+
+    def add_orders(self):
+        kinds = {RETRIED: Kind.FLAKY, REDRIVEN: Kind.HOPELESS}
+        kinds |= dict.fromkeys((EDITED, DISCARDED), Kind.POISON)
+        sent = self.history.sent["orders"]
+        for n in range(8):
+            sent.add(kinds.get(n, Kind.GOOD), key=n == OTHER_ORDER, time=n)
+            sent.answer(n, Ack.UNKNOWN if n == UNANSWERED else Ack.CONFIRMED)
+        self.history.repairs = {
+            REDRIVEN: Repair("redrive", 10),
+            EDITED: Repair("edit", 20),
+            DISCARDED: Repair("discard", 30),
+        }
+        self.orders = Seen(
+            offered=[*range(7), PAID],
+            entered=[*range(3), *range(7), PAID],
+            finished={OTHER_ORDER: 6, PAID: 1, RETRIED: 3, REDRIVEN: 11, EDITED: 21, SHIPPED: 31},
+            edited={EDITED},
+            dead=[
+                Dead(REDRIVEN, "r-0", "TransientError", "refused", [3, 4, 7]),
+                Dead(EDITED, "e-0", "ValidationError", "not a number", [12]),
+                Dead(DISCARDED, "d-0", "PermanentError", "negative", [22]),
+            ],
+            retries=[Retry(RETRIED, 2, [2])],
+            receipts=[PAID, PAID],
+            receipt_ids=[b"receipt", b"receipt"],
+        )
+        self.apply(*self.orders.finished)
+
+    def apply(self, *numbers):
+        self.orders.effects = list(numbers)
+        self.invoice(*numbers, PAID)
+
+    def invoice(self, *numbers):
+        self.orders.published = list(numbers)
+        self.orders.published_ids = [b"id %d" % number for number in numbers]
+
     def publish(self, *numbers):
         self.telegrams.published = array("i", numbers)
         self.telegrams.published_ids = [b"id %d" % number for number in numbers]
 
-    def stall(self, lane, start, end):
+    def stall(self, track, start, end):
         for sample in self.history.samples[start:end]:
-            sample.progress[lane] = start
+            sample.progress[track] = start
 
     def found(self, **options):
-        seen = {"telegrams": self.telegrams, "alarms": self.alarms}
+        seen = {"telegrams": self.telegrams, "alarms": self.alarms, "orders": self.orders}
         return {anomaly.name for anomaly in check(self.history, seen, **options)}
 
 
@@ -210,14 +250,101 @@ def a_publish_without_a_row(run):
     run.publish(*run.telegrams.published, UNKNOWN)
 
 
+@plants("lost")
+def an_unconfirmed_event_that_the_bridge_passed_over(run):
+    run.orders.offered.append(UNANSWERED)
+
+
+@plants("doubled")
+def an_event_applied_twice(run):
+    run.orders.effects.append(PAID)
+
+
+@plants("wrongly dead")
+def a_good_event_that_the_operator_had_to_redrive(run):
+    run.orders.dead.append(Dead(PAID, "p-0", "TimeoutError", "", [1, 2, 5]))
+    run.history.repairs[PAID] = Repair("redrive", 6)
+
+
+@plants("wrongly applied")
+def a_row_for_a_discarded_event(run):
+    run.apply(OTHER_ORDER, PAID, RETRIED, REDRIVEN, EDITED, DISCARDED, SHIPPED)
+
+
+@plants("wrongly applied")
+def a_row_that_a_failed_call_left(run):
+    run.orders.edited.clear()
+
+
+@plants("overtaken")
+def a_row_ahead_of_a_retry(run):
+    run.orders.effects = [OTHER_ORDER, PAID, REDRIVEN, RETRIED, EDITED, SHIPPED]
+
+
+@plants("overtaken")
+def an_edit_that_lost_its_place(run):
+    run.apply(OTHER_ORDER, PAID, RETRIED, REDRIVEN, SHIPPED, EDITED)
+
+
+@plants("overtaken")
+def a_row_while_a_dead_letter_awaited_its_discard(run):
+    run.orders.finished[SHIPPED] = 29
+
+
+@plants("overtaken")
+def two_invoices_swapped(run):
+    run.invoice(OTHER_ORDER, RETRIED, PAID, REDRIVEN, EDITED, SHIPPED)
+
+
+@plants("unpublished")
+def a_committed_invoice_that_never_left(run):
+    run.invoice(OTHER_ORDER, PAID, RETRIED, EDITED, SHIPPED)
+
+
+@plants("unpublished")
+def a_committed_receipt_that_never_left(run):
+    run.orders.receipts, run.orders.receipt_ids = [], []
+
+
+@plants("phantom")
+def an_invoice_of_a_call_that_rolled_back(run):
+    run.invoice(OTHER_ORDER, PAID, RETRIED, REDRIVEN, EDITED, DISCARDED, SHIPPED)
+
+
+@plants("wrong id")
+def an_invoice_sent_again_under_another_id(run):
+    run.orders.published_ids[-1] = b"fresh"
+
+
+@plants("unrepaired")
+def a_redrive_that_came_to_nothing(run):
+    run.apply(OTHER_ORDER, PAID, RETRIED, EDITED, SHIPPED)
+
+
+@plants("unrepaired")
+def a_dead_letter_that_never_heard_of_its_outcome(run):
+    run.orders.unsettled.append((EDITED, "redriving"))
+
+
+@plants("left parked")
+def an_entry_that_outlived_its_message(run):
+    run.orders.parked.append((SHIPPED, "behind"))
+
+
+@plants("too little traffic")
+def an_operator_who_never_edited(run):
+    run.history.repairs[EDITED] = Repair("redrive", 20)
+    run.orders.edited.clear()
+
+
 @plants("stalled")
 def one_bridge_that_never_resumes(run):
-    run.stall(Lane("alarms", "bridge"), 30, 100)
+    run.stall(Track("alarms", "bridge"), 30, 100)
 
 
 @plants("slow recovery")
 def one_partition_that_resumes_late(run):
-    run.stall(Lane("telegrams", "partition 1"), 30, 51)
+    run.stall(Track("telegrams", "partition 1"), 30, 51)
 
 
 @plants("hung")
@@ -259,18 +386,19 @@ def test_an_attempt_may_be_made_again_after_its_worker_was_killed():
 
 def test_an_untimed_check_allows_a_slow_recovery_but_not_a_stall():
     run = Run()
-    run.stall(Lane("telegrams", "partition 1"), 30, 90)
+    run.stall(Track("telegrams", "partition 1"), 30, 90)
     assert run.found(timed=False) == set()
-    run.stall(Lane("telegrams", "partition 1"), 30, 100)
+    run.stall(Track("telegrams", "partition 1"), 30, 100)
     assert run.found(timed=False) == {"stalled"}
 
 
 def test_an_overlapping_fault_gives_time_only_to_the_pipeline_that_it_touches():
     run = Run()
     run.history.faults.append(Fault("rabbitmq", "restart", 0, 29, 40))
-    run.stall(Lane("alarms", "bridge"), 29, 70)
-    run.stall(Lane("telegrams", "partition 0"), 30, 42)
-    assert [(it.lane, it.seconds, it.limit) for it in recoveries(run.history)] == [
-        (Lane("telegrams", "partition 0"), 12, 20),
-        (Lane("alarms", "bridge"), 30, 35),
+    run.stall(Track("alarms", "bridge"), 29, 70)
+    run.stall(Track("telegrams", "partition 0"), 30, 42)
+    assert [(it.track, it.seconds, it.limit) for it in recoveries(run.history)] == [
+        (Track("telegrams", "partition 0"), 12, 20),
+        (Track("alarms", "bridge"), 30, 35),
+        (Track("orders", "bridge"), 2, 35),
     ]
