@@ -27,6 +27,7 @@ ANOMALIES = {
     "stalled": "work never resumed after a fault",
     "slow recovery": "work resumed too late",
     "hung": "a worker stopped answering, or ignored SIGTERM",
+    "crashed": "a worker exited, and no fault had told it to",
     "too little traffic": "the run proves nothing",
 }
 
@@ -44,6 +45,7 @@ class Anomaly(NamedTuple):
 
 def check(history: History, seen: Mapping[str, Seen], *, timed: bool = True) -> list[Anomaly]:
     anomalies = [Anomaly("hung", hang) for hang in history.hangs]
+    anomalies += [Anomaly("crashed", exit) for exit in history.exits]
     anomalies += _recovery(history, timed)
     for pipeline, sent in history.sent.items():
         found, delays = seen[pipeline], history.delays[pipeline]

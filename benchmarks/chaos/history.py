@@ -105,7 +105,7 @@ class History:
     faults: list[Fault] = field(default_factory=list)
     samples: list[Sample] = field(default_factory=list)
     exits: list[str] = field(default_factory=list)
-    """Of workers that no fault had told to go."""
+    """Of workers that no fault had told to go, or that met SIGTERM with a failure."""
     hangs: list[str] = field(default_factory=list)
     repairs: dict[int, Repair] = field(default_factory=dict)
     """Of the orders' dead letters."""

@@ -37,7 +37,6 @@ def result(
         "counts": {name: _counts(sent, seen[name]) for name, sent in history.sent.items()},
         "repairs": Counter(repair.verb for repair in history.repairs.values()),
         "faults": [_fault(fault, history.start, found) for fault in history.faults],
-        "unplanned_exits": history.exits,
         "anomalies": {name: len(details) for name, details in examples.items()},
         "examples": {name: details[:_EXAMPLES] for name, details in examples.items()},
         "timeline": {name: _timeline(history, name, seen[name]) for name in seen},
@@ -100,14 +99,13 @@ def _runs(results: Sequence[Result]) -> Table:
             round(sum(run["seconds"] for run in runs)),
             sum(it["distinct messages confirmed"] for run in runs for it in run["counts"].values()),
             sum(len(run["faults"]) for run in runs),
-            sum(len(run["unplanned_exits"]) for run in runs),
             sum(sum(run["anomalies"].values()) for run in runs),
         ]
 
     rows = [[f"seed {it['seed']}, {it['profile']}, {it['desk']}", *figures([it])] for it in results]
     if len(results) > 1:
         rows.append(["all", *figures(results)])
-    return _table(["Run", "Seconds", "Messages", "Faults", "Unplanned exits", "Anomalies"], rows)
+    return _table(["Run", "Seconds", "Messages", "Faults", "Anomalies"], rows)
 
 
 def _messages(results: Sequence[Result]) -> Table:
@@ -151,7 +149,7 @@ def _verdict(results: Sequence[Result]) -> list[Table | Text]:
     lines = [
         f"seed {it['seed']}: {name}: {detail}"
         for it in results
-        for name, details in (it["examples"] | {"unplanned": it["unplanned_exits"]}).items()
+        for name, details in it["examples"].items()
         for detail in details
     ]
     lines.append("FAILED" if any(it["anomalies"] for it in results) else "PASSED")

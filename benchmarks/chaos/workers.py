@@ -59,17 +59,25 @@ class Worker:
                 self._history.hangs.append(f"{self.name} outlived {how.name} by {_EXIT_LIMIT:g} s")
                 process.kill()
                 await process.wait()
+            else:
+                if process.returncode not in (0, -how):
+                    self._note_exit(process.returncode)
 
     async def freeze(self, seconds: float) -> None:
         process = self._process
         assert process
-        process.send_signal(signal.SIGSTOP)
-        await asyncio.sleep(seconds)
-        process.send_signal(signal.SIGCONT)
+        with contextlib.suppress(ProcessLookupError):  # the supervisor has noted its exit
+            process.send_signal(signal.SIGSTOP)
+            await asyncio.sleep(seconds)
+            process.send_signal(signal.SIGCONT)
 
     async def retire(self, how: signal.Signals) -> None:
         self._supervisor.cancel()
         await self.end(how)
+
+    def _note_exit(self, status: int | None) -> None:
+        last = self._log.read_text(errors="replace").strip().rpartition("\n")[2]
+        self._history.exits.append(f"{self.name} at {time.strftime('%X')}, with {status}: {last}")
 
     async def _supervise(self) -> None:
         while True:
@@ -89,7 +97,7 @@ class Worker:
                 )
             status = await self._process.wait()
             if self._process is not self._doomed:
-                self._history.exits.append(f"{self.name} exited with status {status}")
+                self._note_exit(status)
             if self._wipe:
                 shutil.rmtree(self._store)
                 self._wipe = False

@@ -331,6 +331,11 @@ def an_entry_that_outlived_its_message(run):
     run.orders.parked.append((SHIPPED, "behind"))
 
 
+@plants("crashed")
+def a_worker_that_exited_by_itself(run):
+    run.history.exits.append("worker1 at 10:00:00, with 1")
+
+
 @plants("too little traffic")
 def an_operator_who_never_edited(run):
     run.history.repairs[EDITED] = Repair("redrive", 20)

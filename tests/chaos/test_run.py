@@ -30,7 +30,7 @@ def test_the_promise_holds_through_a_short_run(tmp_path):
     status, output, errors = chaos(*options, "--json", "--out", tmp_path)
     assert output, errors
     result = json.loads(output)
-    assert (status, result["examples"], result["unplanned_exits"]) == (0, {}, []), errors
+    assert (status, result["examples"]) == (0, {}), errors
     assert {"worker", "kafka", "postgres"} <= {fault["target"] for fault in result["faults"]}
     for counts in result["counts"].values():
         assert min(counts[it] for it in ("duplicates sent", "retries", "messages dead")) > 0
