@@ -1,5 +1,6 @@
 """Compares what was sent with what was found, and names each anomaly. It touches no server."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence, Set
 from itertools import pairwise
@@ -14,6 +15,7 @@ ANOMALIES = {
     "lost": "confirmed, and has neither an effect nor a dead letter",
     "doubled": "two rows, two tickets or two dead letters",
     "wrongly dead": "a good message is a dead letter, or one was given up too soon",
+    "blamed": "a message spent an attempt on what ailed a server",
     "wrongly applied": "an effect of poison, of a needless alarm, or against a repair",
     "unpublished": "a row was not published, or its send did not arrive",
     "unlinked": "the dashboard does not name an alarm's ticket",
@@ -36,6 +38,16 @@ LEAST_TRAFFIC = 0.5
 _CLOCK_SLACK = 0.01
 _TAKEOVER = 10.0
 """How long after its fault a worker may yet lose its partitions: the session timeout."""
+_SYMPTOMS = {
+    "locked table": "lock|timeout|timed out",
+    "revoked rights": "permission denied",
+    "produce quota": "kafka",
+    "full account": "quota|resource",
+    "memory alarm": "blocks publishers|no confirm",
+    "gateway's 404": "404",
+}
+_CHECK_TAKES = 5.0
+"""A failure this close to an ailment's end may be followed by a check that passes."""
 
 
 class Anomaly(NamedTuple):
@@ -53,6 +65,7 @@ def check(history: History, seen: Mapping[str, Seen], *, timed: bool = True) -> 
             _phantoms(sent, found),
             _outcomes(sent, found, len(delays) + 1, stable_origins=pipeline != "alarms"),
             _retries(history, found, delays),
+            _blame(history, found),
             *_own_checks(pipeline, history, found),
         ]
         anomalies += [
@@ -204,6 +217,16 @@ def _retries(history: History, seen: Seen, delays: list[float]) -> Found:
             )
             if retry.written + _CLOCK_SLACK < at < due and not excused:
                 yield "early retry", retry.number, f"the database saw it {due - at:.2f} s early"
+
+
+def _blame(history: History, seen: Seen) -> Found:
+    """Few ailments last until a dead letter, so the first step towards one counts too."""
+    for fault in history.faults:
+        if symptom := _SYMPTOMS.get(fault.kind):
+            for retry in seen.retries:
+                during = fault.start < retry.failures[-1] < fault.end - _CHECK_TAKES
+                if during and re.search(symptom, retry.error, re.IGNORECASE):
+                    yield "blamed", retry.number, f"{retry.error}, during {fault.name}"
 
 
 def _recovery(history: History, timed: bool) -> Iterator[Anomaly]:

@@ -6,6 +6,7 @@ import signal
 import time
 from collections.abc import Awaitable, Callable
 
+from benchmarks.chaos.ailments import AILMENTS
 from benchmarks.chaos.schedule import Step
 from benchmarks.chaos.servers import Servers
 from benchmarks.chaos.workers import Fleet
@@ -31,6 +32,9 @@ async def inject(step: Step, servers: Servers, fleet: Fleet) -> None:
     dice = random.Random(step.seed)
     if step.target == "worker":
         await _upset_workers(step, fleet, dice)
+    elif step.kind in AILMENTS:
+        async with AILMENTS[step.kind](servers, dice):
+            await asyncio.sleep(step.seconds)
     elif step.kind.startswith("leader"):
         await _upset_server(step, servers, [await servers.leader(dice)])
     elif step.kind in ("restart", "kill -9", "long outage"):

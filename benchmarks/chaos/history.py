@@ -127,6 +127,8 @@ class Retry(NamedTuple):
     number: int
     written: float
     failures: list[float]
+    error: str = ""
+    """Of the last failure."""
 
 
 @dataclass

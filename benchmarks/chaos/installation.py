@@ -6,13 +6,14 @@ import sys
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import tomli_w
 from aiokafka.admin import NewTopic
 
 from benchmarks.chaos import alarms, orders, shop, telegrams
 from benchmarks.chaos.jetstream import connect
-from benchmarks.chaos.servers import Servers
+from benchmarks.chaos.servers import ROLE, Servers
 from benchmarks.chaos.workers import environment
 from streamapp.errors import SetupError
 
@@ -31,6 +32,11 @@ _ORDERS = {
 }
 
 _MAINTENANCE_BEGAN = datetime(2020, 1, 1, tzinfo=UTC)
+_ROLE = f"""
+    CREATE ROLE {ROLE} LOGIN PASSWORD '%s';
+    GRANT CREATE ON DATABASE postgres TO {ROLE};
+    GRANT CREATE ON SCHEMA public TO {ROLE};
+"""
 _ALARM = "INSERT INTO dashboard_alarm (id, flaky, ticket_ref) VALUES ($1, $2, $3)"
 _PLAN = "INSERT INTO desk_tickets (subject, starts, services) VALUES ('Planned work', $1, $2)"
 
@@ -50,6 +56,8 @@ async def install(servers: Servers, directory: Path, alarm_feed: alarms.Alarms) 
         await admin.create_topics([NewTopic(orders.TOPIC, orders.TOPIC_PARTITIONS, replicas)])
     async with servers.queue(shop.RECEIPTS):
         pass
+    async with servers.database() as database:
+        await database.execute(_ROLE % urlsplit(servers.stack.postgres_url).password)
 
     provision = await asyncio.to_thread(
         subprocess.run,

@@ -146,7 +146,9 @@ async def _read_topics(
                 continue
             failures = [it.at.timestamp() for it in envelope.history]
             number = number_in(record.value or b"")
-            seen.retries.append(Retry(number, record.timestamp / 1000, failures))
+            seen.retries.append(
+                Retry(number, record.timestamp / 1000, failures, envelope.history[-1].error)
+            )
     async for batch in records(servers, [TopicPartition(own.dead_letters, 0)]):
         for entry in (json.loads(record.value or b"") for record in batch):
             if entry["type"] != "dead_letter":

@@ -5,7 +5,7 @@ CREATE EXTENSION dblink;
 
 CREATE TABLE attempts (pipeline text, message text, at timestamptz DEFAULT clock_timestamp());
 
-CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS $$
+CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER AS $$
 DECLARE
     id text := to_jsonb(NEW) ->> TG_ARGV[1];
     first_seen timestamptz := min(at) FROM attempts WHERE pipeline = TG_ARGV[0] AND message = id;

@@ -7,11 +7,18 @@ so a stall always has a known set of causes.
 import itertools
 import random
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 LONG_OUTAGE = 33.0
-"""Longer than either pipeline's whole retry schedule."""
+"""Longer than any pipeline's whole retry schedule."""
 _LONG_EVERY = 7
+# Those that go together trouble different pipelines, so that one's hold does not hide the other.
+_LONG_AILMENTS = (
+    {"postgres": "locked table"},
+    {"nats": "full account", "rabbitmq": "memory alarm"},
+    {"postgres": "revoked rights"},
+    {"rt": "gateway's 404", "kafka": "produce quota"},
+)
 
 _NETWORK = ("refused", "cut", "delayed", "swallowed")
 _KINDS = {
@@ -37,7 +44,6 @@ _SECONDS = {
     "restart": (0.0, 1.0),
     "kill -9": (0.0, 1.0),
     "leader stopped": (0.0, 1.0),
-    "long outage": (LONG_OUTAGE, LONG_OUTAGE),
 }
 
 
@@ -55,23 +61,28 @@ class Step:
 def rounds(seed: int, targets: Sequence[str], *, cluster: bool = False) -> Iterator[list[Step]]:
     dice = random.Random(seed)
     kinds = _KINDS | ({"kafka": (*_IN_A_CLUSTER, "lost reply")} if cluster else {})
+    for group in _LONG_AILMENTS:
+        kinds |= {target: (*kinds[target], ailment) for target, ailment in group.items()}
     chances = _CHANCES | ({"kafka": 1.0} if cluster else {})
     decks = {target: _deal(kinds[target], dice) for target in targets}
     # In turn rather than by chance, so that a few consecutive seeds reach every server.
     servers = [target for target in targets if target != "worker"]
-    outages = itertools.islice(itertools.cycle(servers), 2 * seed % len(servers), None)
+    outages = _in_turn([{server: "long outage"} for server in servers], seed)
+    ailments = _in_turn(_LONG_AILMENTS, seed)
 
     def step(target: str, kind: str, after: float = 0.0) -> Step:
         seconds = dice.uniform(*_SECONDS.get(kind, (2.0, 6.0)))
         return Step(target, kind, after + dice.uniform(0, 2), seconds, dice.getrandbits(32))
 
     for number in itertools.count():
-        if number % _LONG_EVERY == 2:
-            down = next(outages)
-            others = [target for target in targets if target != down]
-            yield [step(down, "long outage")] + [
-                step(target, next(decks[target]), after) for after in (2, 18) for target in others
-            ]
+        if turns := {2: outages, 4: ailments}.get(number % _LONG_EVERY):
+            long = next(turns)
+            others = [target for target in targets if target not in long]
+            yield [
+                replace(step(target, long[target]), seconds=LONG_OUTAGE)
+                for target in targets
+                if target in long
+            ] + [step(target, next(decks[target]), after) for after in (2, 18) for target in others]
             continue
         chosen = [target for target in targets if dice.random() < chances[target]] or ["worker"]
         steps = []
@@ -86,6 +97,10 @@ def rounds(seed: int, targets: Sequence[str], *, cluster: bool = False) -> Itera
             quick = [it.target for it in steps if it.kind in (*_NETWORK, "lost reply")]
             steps += [step(target, dice.choice(_NETWORK), after=6) for target in quick]
         yield steps
+
+
+def _in_turn(choices: Sequence[dict[str, str]], seed: int) -> Iterator[dict[str, str]]:
+    return itertools.islice(itertools.cycle(choices), 2 * seed % len(choices), None)
 
 
 def _deal(kinds: Sequence[str], dice: random.Random) -> Iterator[str]:

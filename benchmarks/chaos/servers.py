@@ -25,6 +25,13 @@ from tests.support.rt import RequestTracker
 
 _DEFAULTS = KafkaSettings()
 PARTITIONS, PREFIX = _DEFAULTS.partitions, _DEFAULTS.prefix
+ROLE = "streamapp"
+"""The workers' own in PostgreSQL, since no right can be taken from a superuser."""
+NATS_ROOM = "max_file: 512GB"
+_NATS_ACCOUNT = f"""
+accounts {{A {{jetstream: {{{NATS_ROOM}}}, users: [{{user: anyone, password: none}}]}}}}
+no_auth_user: anyone
+"""
 
 
 def topics(pipeline: str) -> Topics:
@@ -120,8 +127,9 @@ class Servers:
         self.proxies["kafka"] = [kafka_proxy(stack, name) for name in self._brokers]
         # Frequent checkpoints keep the database's own recovery from kill -9 short.
         stack.configure("postgres", "checkpoint_timeout = 30s")
+        stack.configure("nats", _NATS_ACCOUNT)
         stack.up()
-        self.proxies["postgres"] = [Proxy(stack.postgres_url)]
+        self.proxies["postgres"] = [Proxy(stack.postgres_url.replace("//postgres:", f"//{ROLE}:"))]
         self.proxies["nats"] = [Proxy(stack.nats_url)]
         self.proxies["rabbitmq"] = [Proxy(stack.rabbitmq_url)]
 

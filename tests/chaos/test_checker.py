@@ -184,6 +184,12 @@ def a_telegram_given_up_with_an_attempt_left(run):
     run.telegrams.dead[2].failures.pop()
 
 
+@plants("blamed")
+def an_attempt_spent_on_a_revoked_right(run):
+    run.history.faults.append(Fault("postgres", "revoked rights", 1, 40, 60))
+    run.telegrams.retries.append(Retry(LAST, 50, [50], "permission denied for table telegrams"))
+
+
 @plants("wrongly applied")
 def a_ticket_for_a_filtered_alarm(run):
     run.alarms.effects.append(FILTERED)
@@ -386,6 +392,13 @@ def test_an_attempt_may_be_made_again_after_its_worker_was_killed():
     run = Run()
     run.telegrams.attempts[2] = FLAKY, 3.5
     run.history.faults.append(Fault("worker", "kill -9", 1, 3.02, 3.02))
+    assert run.found() == set()
+
+
+def test_a_message_may_fail_for_its_own_reason_while_a_server_is_unwell():
+    run = Run()
+    run.history.faults.append(Fault("postgres", "revoked rights", 1, 40, 60))
+    run.orders.retries.append(Retry(RETRIED, 50, [49, 50], "the fault run refuses it for now"))
     assert run.found() == set()
 
 

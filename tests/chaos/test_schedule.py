@@ -1,5 +1,6 @@
 from itertools import islice
 
+from benchmarks.chaos.ailments import AILMENTS
 from benchmarks.chaos.installation import DELAYS
 from benchmarks.chaos.schedule import LONG_OUTAGE, rounds
 
@@ -20,10 +21,16 @@ def test_five_consecutive_seeds_give_every_server_a_long_outage():
     assert max(map(sum, DELAYS.values())) < LONG_OUTAGE
 
 
+def test_two_consecutive_seeds_make_every_ailment_outlast_the_retries():
+    steps = [step for seed in (7, 8) for each in first(12, seed) for step in each]
+    long = {step.kind for step in steps if step.seconds == LONG_OUTAGE}
+    assert long == {"long outage", *AILMENTS}
+
+
 def test_nothing_else_touches_telegrams_while_a_kill_is_timed():
     for steps in first(100, seed=3):
         kinds = {(step.target, step.kind) for step in steps}
-        if ("worker", "kill -9") in kinds and not any(it[1] == "long outage" for it in kinds):
+        if ("worker", "kill -9") in kinds and all(it.seconds < LONG_OUTAGE for it in steps):
             assert {step.target for step in steps} <= {"worker", "rabbitmq", "rt"}
 
 

@@ -1,9 +1,7 @@
 """Quotas on this test's own client id, with our timeouts shortened to less than the silences."""
 
 import asyncio
-import contextlib
 import itertools
-import struct
 
 from aiokafka import TopicPartition
 from prometheus_client import REGISTRY
@@ -12,31 +10,8 @@ from streamapp.bridges.base import InputProducer
 from streamapp.connections.kafka import client, ranges
 from streamapp.connections.kafka.internals import Producer
 from streamapp.records import VERSION, Envelope
+from tests.support.quotas import quota
 from tests.support.waiting import eventually
-
-
-@contextlib.asynccontextmanager
-async def quota(site, name, value):
-    """AlterClientQuotas requests, which aiokafka lacks."""
-
-    def text(words):
-        return struct.pack(">h", len(words)) + words.encode()
-
-    async def alter(remove):
-        one = struct.pack(">i", 1)
-        request = struct.pack(">hhih", 49, 0, 0, -1) + one + one + text("client-id")
-        request += text(site.name) + one + text(name) + struct.pack(">d??", value, remove, False)
-        reader, writer = await asyncio.open_connection("127.0.0.1", site.stack.port("kafka"))
-        writer.write(struct.pack(">i", len(request)) + request)
-        reply = await reader.readexactly(int.from_bytes(await reader.readexactly(4)))
-        writer.close()
-        assert reply[12:14] == b"\0\0", reply
-
-    await alter(remove=False)
-    try:
-        yield
-    finally:
-        await alter(remove=True)
 
 
 def throttled(traffic):
@@ -54,7 +29,7 @@ async def test_writes_wait_out_a_quota_and_write_nothing_twice(
     def arrivals(numbers):
         return [(Envelope(VERSION, str(number), 0), bytes(10_000)) for number in numbers]
 
-    async with quota(site, "producer_byte_rate", 50_000):
+    async with quota(site.stack, site.name, "producer_byte_rate", 50_000):
         await kafka.check()
         await kafka.write(jobs.topics.overflow, 0, [(None, bytes(750_000), ())])
         assert throttled("writes") - before > 3
@@ -88,7 +63,10 @@ async def test_a_bridge_goes_on_from_the_last_confirmed_record(site, jobs, kafka
 
 async def test_reads_wait_out_a_quota(site, jobs, kafka, monkeypatch, caplog):
     monkeypatch.setattr(ranges, "TIMEOUT", 2.0)
-    async with quota(site, "consumer_byte_rate", 50_000), kafka.consumer() as consumer:
+    async with (
+        quota(site.stack, site.name, "consumer_byte_rate", 50_000),
+        kafka.consumer() as consumer,
+    ):
         for _ in range(2):
             await kafka.write(jobs.topics.input, 0, [(None, bytes(400_000), ())])
         held = await ranges.watermarks(consumer, [TopicPartition(jobs.topics.input, 0)])
@@ -101,6 +79,6 @@ async def test_checks_pass_under_a_request_quota(site, kafka, caplog):
         await kafka.check()
         return "Our requests are throttled by a Kafka quota" in caplog.text
 
-    async with quota(site, "request_percentage", 0.001):
+    async with quota(site.stack, site.name, "request_percentage", 0.001):
         await eventually(told)
         await kafka.check()

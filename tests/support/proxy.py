@@ -100,7 +100,7 @@ class Proxy:
         Connections that lost bytes are reset. With ``reset=False`` they stay open and silent, as
         behind a firewall that forgot them, and only a client's own deadline ends them.
         """
-        self._delay, self._swallowing, self._loss = 0.0, False, None
+        self._delay, self._swallowing, self._loss, self._answer = 0.0, False, None, b""
         self._healed.set()
         self._healed = asyncio.Event()
         for connection in self._open:
@@ -136,6 +136,11 @@ class Proxy:
     async def swallow(self):
         """Drop all bytes and all closes, on open and new connections alike."""
         self._swallowing = True
+
+    @_in_proxy_thread
+    async def answer(self, reply):
+        """Give this reply in the server's stead, once on each connection, as a gateway might."""
+        self._answer = reply
 
     @_in_proxy_thread
     async def lose_reply(self, when=b"", *, times=1, hang=False):
@@ -200,6 +205,9 @@ class Proxy:
                 return
 
     def _note_request(self, connection, data):
+        if self._answer:
+            connection.silent = True
+            connection.writers[0].write(self._answer)
         loss = self._loss
         if loss and loss.remaining > 0 and not connection.loss:
             request = connection.request + data
