@@ -35,6 +35,10 @@ from tests.support.rt import Unavailable
     default="rt",
     help="Request Tracker, or the built-in desk.",
 )
+@click.option("--pace", type=click.FloatRange(1, 120), default=15, help="Faults a minute, at most.")
+@click.option(
+    "--upgrade", is_flag=True, help="Begin with the last release, and roll forward and back."
+)
 @click.option("--untimed", is_flag=True, help="Report recovery times, but hold them to no limit.")
 @click.option(
     "--out",
@@ -55,7 +59,7 @@ def main(untimed: bool, out: Path, as_json: bool, summing: bool, **options) -> N
 
 
 def _run(options: Options, out: Path, *, timed: bool) -> report.Result:
-    name = f"{options.profile}-{options.seed}"
+    name = f"{options.profile}-{options.seed}{'-upgrade' * options.upgrade}"
     logs = out / f"{name}-logs"
     shutil.rmtree(logs, ignore_errors=True)
     try:

@@ -39,7 +39,7 @@ _CLOCK_SLACK = 0.01
 _TAKEOVER = 10.0
 """How long after its fault a worker may yet lose its partitions: the session timeout."""
 _SYMPTOMS = {
-    "locked table": "lock|timeout|timed out",
+    "locked table": "lock|took more than",
     "revoked rights": "permission denied",
     "produce quota": "kafka",
     "full account": "quota|resource",
@@ -58,6 +58,8 @@ class Anomaly(NamedTuple):
 def check(history: History, seen: Mapping[str, Seen], *, timed: bool = True) -> list[Anomaly]:
     anomalies = [Anomaly("hung", hang) for hang in history.hangs]
     anomalies += [Anomaly("crashed", exit) for exit in history.exits]
+    for kind in sorted(history.owed_faults - {fault.kind for fault in history.faults}):
+        anomalies.append(Anomaly("too little traffic", f"the run had no time for its {kind}"))
     anomalies += _recovery(history, timed)
     for pipeline, sent in history.sent.items():
         found, delays = seen[pipeline], history.delays[pipeline]

@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable
 from benchmarks.chaos.ailments import AILMENTS
 from benchmarks.chaos.schedule import Step
 from benchmarks.chaos.servers import Servers
-from benchmarks.chaos.workers import Fleet
+from benchmarks.chaos.workers import TODAY, Fleet
 from tests.support.kafka_proxy import PRODUCE, requests_of
 from tests.support.proxy import Proxy
 
@@ -58,9 +58,12 @@ async def _upset_workers(step: Step, fleet: Fleet, dice: random.Random) -> None:
         case "freeze":
             await worker.freeze(step.seconds)
         case "rolling restart":
-            for each in fleet.workers:
-                await fleet.answering()
-                await each.end(signal.SIGTERM)
+            await fleet.roll(fleet.code)
+        case "upgrade" | "rollback":
+            code = TODAY if step.kind == "upgrade" else fleet.release
+            if not code or code == fleet.code:  # the round that should have come first was left out
+                raise Missed
+            await fleet.roll(code, step.seconds)  # a pause, for old and new to work side by side
         case "join":
             async with fleet.guest():
                 await asyncio.sleep(step.seconds)

@@ -104,6 +104,8 @@ class History:
     sent: dict[str, Sent] = field(init=False)
     faults: list[Fault] = field(default_factory=list)
     samples: list[Sample] = field(default_factory=list)
+    owed_faults: set[str] = field(default_factory=set)
+    """Kinds without which the run proves nothing."""
     exits: list[str] = field(default_factory=list)
     """Of workers that no fault had told to go, or that met SIGTERM with a failure."""
     hangs: list[str] = field(default_factory=list)

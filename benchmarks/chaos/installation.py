@@ -14,7 +14,7 @@ from aiokafka.admin import NewTopic
 from benchmarks.chaos import alarms, orders, shop, telegrams
 from benchmarks.chaos.jetstream import connect
 from benchmarks.chaos.servers import ROLE, Servers
-from benchmarks.chaos.workers import environment
+from benchmarks.chaos.workers import TODAY, environment
 from streamapp.errors import SetupError
 
 # The telegrams' default schedule, 275 s, would outlast any outage that a run has time for.
@@ -41,10 +41,12 @@ _ALARM = "INSERT INTO dashboard_alarm (id, flaky, ticket_ref) VALUES ($1, $2, $3
 _PLAN = "INSERT INTO desk_tickets (subject, starts, services) VALUES ('Planned work', $1, $2)"
 
 
-async def install(servers: Servers, directory: Path, alarm_feed: alarms.Alarms) -> Path:
-    """Return the settings file."""
+async def install(
+    servers: Servers, directory: Path, alarm_feed: alarms.Alarms, release: Path | None
+) -> Path:
+    """Return the settings file. With a release, it is that one's installation, with nothing new."""
     config = directory / "streamapp.toml"
-    config.write_text(tomli_w.dumps(_settings(servers)))
+    config.write_text(tomli_w.dumps(_settings(servers, new=not release)))
 
     async with connect(servers.stack.nats_url) as nats:
         # The shortest window there is: the usual one would hide the repeats that we want to see.
@@ -62,7 +64,7 @@ async def install(servers: Servers, directory: Path, alarm_feed: alarms.Alarms) 
     provision = await asyncio.to_thread(
         subprocess.run,
         [Path(sys.executable).with_name("streamapp"), "provision"],
-        env=environment(config),
+        env=environment(release or TODAY, config),
         capture_output=True,
         text=True,
     )
@@ -80,7 +82,7 @@ async def install(servers: Servers, directory: Path, alarm_feed: alarms.Alarms) 
     return config
 
 
-def _settings(servers: Servers) -> dict[str, Any]:
+def _settings(servers: Servers, *, new: bool) -> dict[str, Any]:
     urls = {name: [proxy.url for proxy in proxies] for name, proxies in servers.proxies.items()}
     desk: dict[str, Any] = {}
     if servers.rt:
@@ -97,6 +99,6 @@ def _settings(servers: Servers) -> dict[str, Any]:
         "pipelines": {
             "telegrams": {"subject": telegrams.SUBJECT},
             "alarms": {"dashboard": {"create": True}, **desk},
-            "orders": _ORDERS,
+            **({"orders": _ORDERS} if new else {}),
         },
     }

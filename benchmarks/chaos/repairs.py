@@ -24,7 +24,7 @@ _PAUSE = 1.5
 async def operate(config: Path, history: History) -> None:
     """Until it is cancelled. What an interrupted action has decided is left to the workers."""
     async with _dead_letters(config) as letters:
-        while True:
+        while "orders" in history.sent:
             await asyncio.sleep(_PAUSE)
             with contextlib.suppress(DependencyDown):
                 for entry in reversed((await letters.page(Filter(pipeline="orders"))).entries):

@@ -102,7 +102,10 @@ def _runs(results: Sequence[Result]) -> Table:
             sum(sum(run["anomalies"].values()) for run in runs),
         ]
 
-    rows = [[f"seed {it['seed']}, {it['profile']}, {it['desk']}", *figures([it])] for it in results]
+    def name(run: Result) -> str:
+        return f"seed {run['seed']}, {run['profile']}, {run['desk']}{', upgrade' * run['upgrade']}"
+
+    rows = [[name(it), *figures([it])] for it in results]
     if len(results) > 1:
         rows.append(["all", *figures(results)])
     return _table(["Run", "Seconds", "Messages", "Faults", "Anomalies"], rows)

@@ -20,13 +20,12 @@ from benchmarks.chaos.recovery import after_round
 from benchmarks.chaos.repairs import operate
 from benchmarks.chaos.servers import Servers
 from benchmarks.chaos.telegrams import Telegrams
-from benchmarks.chaos.traffic import flow
+from benchmarks.chaos.traffic import Feed, flow
 from benchmarks.chaos.workers import Fleet
+from tests.releases.conftest import RELEASES, unpack
 
 log = logging.getLogger("chaos")
 
-FAULTS_A_MINUTE = 15
-"""At most. Time that recoveries leave over goes to the backlog."""
 _BREATH = 2.0
 """The least time of undisturbed work between rounds."""
 _ORDERS_SHARE, _FEWEST_ORDERS = 1 / 25, 25
@@ -42,30 +41,33 @@ class Options:
     rate: float
     profile: str = "single"
     desk: str = "rt"
+    upgrade: bool = False
+    pace: float = 15
+    """Faults a minute, at most. Time that recoveries leave over goes to the backlog."""
 
 
 async def run(options: Options, logs: Path) -> tuple[History, dict[str, Seen]]:
-    order_rate = max(options.rate * _ORDERS_SHARE, _FEWEST_ORDERS)
-    rates = {"telegrams": options.rate, "alarms": alarms.RATE, "orders": order_rate}
-    history = History(rates, DELAYS)
+    history = _blank_history(options)
     seed, seconds, sent = options.seed, options.minutes * 60, history.sent
     with tempfile.TemporaryDirectory(prefix="streamapp-chaos-") as scratch:
-        log.info("Starting the servers")
         directory, cluster = Path(scratch), options.profile == "cluster"
+        release = unpack(RELEASES[-1], directory / "release") if options.upgrade else None
+        log.info("Starting the servers")
         servers = Servers(directory, cluster=cluster, rt=options.desk == "rt")
         async with servers.running():
             stack = servers.stack
             alarm_feed = alarms.Alarms(sent["alarms"], seed, seconds, stack.rabbitmq_url)
             telegrams = Telegrams(sent["telegrams"], seed, options.rate, seconds, stack.nats_url)
-            orders = Orders(sent["orders"], seed, order_rate, servers.kafka)
-            config = await install(servers, directory, alarm_feed)
-            fleet = Fleet(config, logs, history)
+            feeds: list[Feed] = [telegrams, alarm_feed]
+            if "orders" in sent:
+                feeds.append(Orders(sent["orders"], seed, history.rates["orders"], servers.kafka))
+            config = await install(servers, directory, alarm_feed, release)
+            fleet = Fleet(release, config, logs, history)
             try:
                 await fleet.answering("/readyz")
                 async with asyncio.TaskGroup() as tasks:
                     history.start = time.time()
                     tasks.create_task(progress.watch(servers, history))
-                    feeds = (telegrams, alarm_feed, orders)
                     flows = [tasks.create_task(flow(feed, history)) for feed in feeds]
                     operator = tasks.create_task(operate(config, history))
                     await _strike(options, servers, fleet, history)
@@ -82,6 +84,13 @@ async def run(options: Options, logs: Path) -> tuple[History, dict[str, Seen]]:
             return history, await observe(servers, config, sent, alarm_feed.ids)
 
 
+def _blank_history(options: Options) -> History:
+    rates = {"telegrams": options.rate, "alarms": alarms.RATE}
+    if options.upgrade:
+        return History(rates, DELAYS, owed_faults={"upgrade", "rollback"})
+    return History(rates | {"orders": max(options.rate * _ORDERS_SHARE, _FEWEST_ORDERS)}, DELAYS)
+
+
 async def _strike(options: Options, servers: Servers, fleet: Fleet, history: History) -> None:
     async def play(number: int, steps: list[schedule.Step]) -> None:
         """One target's steps of a round."""
@@ -96,9 +105,11 @@ async def _strike(options: Options, servers: Servers, fleet: Fleet, history: His
 
     end = history.start + options.minutes * 60
     targets = ["worker", *sorted(servers.proxies)]
-    rounds = schedule.rounds(options.seed, targets, cluster=options.profile == "cluster")
+    rounds = schedule.rounds(
+        options.seed, targets, cluster=options.profile == "cluster", upgrade=options.upgrade
+    )
     for number, steps in enumerate(rounds):
-        paced = history.start + len(history.faults) * 60 / FAULTS_A_MINUTE
+        paced = history.start + len(history.faults) * 60 / options.pace
         began = max(paced, time.time() + _BREATH)
         if began + max(step.after + step.seconds for step in steps) > end:
             if began + schedule.LONG_OUTAGE / 3 > end:

@@ -40,6 +40,9 @@ _SECONDS = {
     "freeze": (11.0, 14.0),
     "leader frozen": (10.0, 12.0),
     "leader killed": (4.0, 10.0),
+    # Between one worker and the next.
+    "upgrade": (3.0, 5.0),
+    "rollback": (3.0, 5.0),
     # The start itself takes some seconds more.
     "restart": (0.0, 1.0),
     "kill -9": (0.0, 1.0),
@@ -58,24 +61,29 @@ class Step:
     """For the choices that are left, such as which worker."""
 
 
-def rounds(seed: int, targets: Sequence[str], *, cluster: bool = False) -> Iterator[list[Step]]:
+def rounds(
+    seed: int, targets: Sequence[str], *, cluster: bool = False, upgrade: bool = False
+) -> Iterator[list[Step]]:
     dice = random.Random(seed)
     kinds = _KINDS | ({"kafka": (*_IN_A_CLUSTER, "lost reply")} if cluster else {})
-    for group in _LONG_AILMENTS:
+    # The last release makes no promise about servers that are unwell.
+    for group in () if upgrade else _LONG_AILMENTS:
         kinds |= {target: (*kinds[target], ailment) for target, ailment in group.items()}
     chances = _CHANCES | ({"kafka": 1.0} if cluster else {})
     decks = {target: _deal(kinds[target], dice) for target in targets}
+    if upgrade:
+        chances["worker"], decks["worker"] = 1.0, _between_releases(decks["worker"])
     # In turn rather than by chance, so that a few consecutive seeds reach every server.
     servers = [target for target in targets if target != "worker"]
     outages = _in_turn([{server: "long outage"} for server in servers], seed)
-    ailments = _in_turn(_LONG_AILMENTS, seed)
+    long_rounds = {2: outages} | ({} if upgrade else {4: _in_turn(_LONG_AILMENTS, seed)})
 
     def step(target: str, kind: str, after: float = 0.0) -> Step:
         seconds = dice.uniform(*_SECONDS.get(kind, (2.0, 6.0)))
         return Step(target, kind, after + dice.uniform(0, 2), seconds, dice.getrandbits(32))
 
     for number in itertools.count():
-        if turns := {2: outages, 4: ailments}.get(number % _LONG_EVERY):
+        if turns := long_rounds.get(number % _LONG_EVERY):
             long = next(turns)
             others = [target for target in targets if target not in long]
             yield [
@@ -97,6 +105,11 @@ def rounds(seed: int, targets: Sequence[str], *, cluster: bool = False) -> Itera
             quick = [it.target for it in steps if it.kind in (*_NETWORK, "lost reply")]
             steps += [step(target, dice.choice(_NETWORK), after=6) for target in quick]
         yield steps
+
+
+def _between_releases(others: Iterator[str]) -> Iterator[str]:
+    while True:
+        yield from ("upgrade", "rollback", next(others), "upgrade", next(others), "rollback")
 
 
 def _in_turn(choices: Sequence[dict[str, str]], seed: int) -> Iterator[dict[str, str]]:

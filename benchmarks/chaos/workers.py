@@ -17,15 +17,18 @@ from streamapp.settings.model import WorkerSettings
 from streamapp.stack.ports import HOST, free_port
 
 WORKERS = 3
-_ROOT = Path(__file__).parents[2]
+TODAY = Path(__file__).parents[2]
+"""The directory of today's code, as against a release's."""
 _RESTART_DELAY = 0.5
 _EXIT_LIMIT = WorkerSettings().shutdown_timeout + 5
 _ANSWER_LIMIT = 60.0
 
 
 class Worker:
-    def __init__(self, name: str, config: Path, logs: Path, history: History) -> None:
+    def __init__(self, name: str, code: Path, config: Path, logs: Path, history: History) -> None:
         self.name = name
+        self.code = code
+        """What its next start runs."""
         self._config = config
         self._store = config.with_name(name)
         self._log = logs / f"{name}.log"
@@ -85,7 +88,7 @@ class Worker:
                 self._process = await asyncio.create_subprocess_exec(
                     *(Path(sys.executable).with_name("faust"), "-A", "streamapp.app", "worker"),
                     cwd=self._config.parent,
-                    env=environment(self._config)
+                    env=environment(self.code, self._config)
                     | {
                         "STREAMAPP_MONITORING__ADDR": self._address,
                         "STREAMAPP_WORKER__DATA_DIR": str(self._store),
@@ -105,13 +108,25 @@ class Worker:
 
 
 class Fleet:
-    def __init__(self, config: Path, logs: Path, history: History) -> None:
-        self._hire = lambda name: Worker(name, config, logs, history)
+    def __init__(self, release: Path | None, config: Path, logs: Path, history: History) -> None:
+        """It begins with the release's code, if it is given one."""
+        self.release = release
+        self.code = release or TODAY
+        self._hire = lambda name: Worker(name, self.code, config, logs, history)
         self._client = httpx.AsyncClient(trust_env=False, timeout=10)
         self.workers = [self._hire(f"worker{n}") for n in range(1, WORKERS + 1)]
 
     async def answering(self, path: str = "/livez") -> None:
         await asyncio.gather(*(worker.answers(path, self._client) for worker in self.workers))
+
+    async def roll(self, code: Path, pause: float = 0.0) -> None:
+        """Restart one worker after another, each with this code."""
+        self.code = code
+        for worker in self.workers:
+            await self.answering()
+            await asyncio.sleep(0 if worker is self.workers[0] else pause)
+            worker.code = code
+            await worker.end(signal.SIGTERM)
 
     @contextlib.asynccontextmanager
     async def guest(self) -> AsyncIterator[None]:
@@ -128,8 +143,8 @@ class Fleet:
         await self._client.aclose()
 
 
-def environment(config: Path) -> dict[str, str]:
+def environment(code: Path, config: Path) -> dict[str, str]:
     """Ours, without any setting that could point a worker at another installation."""
     kept = {name: value for name, value in os.environ.items() if "STREAMAPP_" not in name}
     kept.pop("PYTHONDONTWRITEBYTECODE", None)  # or each restart would compile everything again
-    return kept | {"STREAMAPP_CONFIG": str(config), "PYTHONPATH": str(_ROOT)}
+    return kept | {"STREAMAPP_CONFIG": str(config), "PYTHONPATH": str(code)}

@@ -343,6 +343,11 @@ def a_worker_that_exited_by_itself(run):
 
 
 @plants("too little traffic")
+def an_upgrade_run_that_never_rolled_back(run):
+    run.history.owed_faults = {"kill -9", "rollback"}
+
+
+@plants("too little traffic")
 def an_operator_who_never_edited(run):
     run.history.repairs[EDITED] = Repair("redrive", 20)
     run.orders.edited.clear()

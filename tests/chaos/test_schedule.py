@@ -37,3 +37,10 @@ def test_nothing_else_touches_telegrams_while_a_kill_is_timed():
 def test_a_cluster_loses_its_leaders():
     kinds = {step.kind for steps in first(20, seed=1, cluster=True) for step in steps}
     assert {"leader killed", "leader stopped", "leader frozen"} <= kinds
+
+
+def test_an_upgrade_run_goes_forward_and_back_in_turn_and_meets_no_ailment():
+    kinds = [step.kind for steps in first(20, seed=1, upgrade=True) for step in steps]
+    changes = [kind for kind in kinds if kind in ("upgrade", "rollback")]
+    assert changes[:8] == ["upgrade", "rollback"] * 4
+    assert AILMENTS.keys().isdisjoint(kinds)
