@@ -104,7 +104,7 @@ def _existing(directory: Path) -> Stack:
 @click.command()
 @click.option("--keep", is_flag=True, help="Leave the servers and a worker running afterwards.")
 def demo(keep: bool) -> None:
-    """Watch both pipelines survive an outage and a killed worker, on real servers."""
+    """Watch a blocked order, an outage and a killed worker lose nothing, on real servers."""
     from streamapp.demo import play
 
     for number in (signal.SIGTERM, signal.SIGHUP):  # the servers would outlive a plain death

@@ -1,4 +1,4 @@
-"""``streamapp demo``: both pipelines on real servers, with faults, and a count at the end."""
+"""``streamapp demo``: three pipelines on real servers, with faults, and a count at the end."""
 
 import shlex
 import shutil
@@ -16,6 +16,7 @@ from streamapp.stack import SERVERS, Stack
 from streamapp.stack.installation import write_settings
 
 _KEPT = Path(".streamapp/demo")
+_ORDERS = {"module": "streamapp.demo.orders", "subject": "shop.orders"}
 
 
 def play(*, keep: bool) -> bool:
@@ -26,7 +27,7 @@ def play(*, keep: bool) -> bool:
     try:
         console.print("[bold]Starting Kafka, PostgreSQL, NATS and RabbitMQ[/] on loopback")
         stack.up()
-        config = write_settings(stack)
+        config = write_settings(stack, {"orders": _ORDERS})
         story = Demo(stack, config, console)
         tallies = uvloop.run(story.tell())
         adds_up = print_tallies(console, tallies)

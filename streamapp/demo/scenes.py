@@ -16,7 +16,7 @@ from streamapp.bridges.sources import bridge_for
 from streamapp.cluster.lag import read_lags
 from streamapp.connections.kafka import Kafka
 from streamapp.demo import traffic
-from streamapp.demo.tally import Tally, tally
+from streamapp.demo.tally import Tally, dead_letters, tally
 from streamapp.demo.worker import DemoWorker
 from streamapp.errors import StreamappError
 from streamapp.redaction import printable
@@ -32,6 +32,8 @@ AS $$ BEGIN RAISE EXCEPTION 'a fault planted by the demo'; END $$;
 CREATE TRIGGER demo_fault BEFORE INSERT ON aviation.telegrams
 FOR EACH ROW WHEN (NEW.message_id = '{_UNLUCKY}') EXECUTE FUNCTION demo_fault();
 """
+_SHIPPED = "SELECT count(*) FROM order_events WHERE step = 'shipped'"
+_STEPS = """SELECT string_agg(step, ', ' ORDER BY position) FROM order_events WHERE "order" = $1"""
 
 
 class Demo:
@@ -51,6 +53,7 @@ class Demo:
             await self._start()
             await self._ordinary_day()
             await self._alarms()
+            await self._blocked_order()
             await self._outage()
             await self._crash()
             return await self._count()
@@ -88,6 +91,34 @@ class Demo:
         for alarm in (67890, 67891):
             await self._quote(f"for alarm {alarm}")
         await self._quote("TicketError")
+
+    async def _blocked_order(self) -> None:
+        order, count = traffic.UNLUCKY_ORDER, traffic.ORDERS
+
+        async def shipped(orders: int) -> bool:
+            return bool(await self._database.fetchval(_SHIPPED) == orders)
+
+        async def blocked() -> bool:
+            return bool(await dead_letters(self._plans["orders"], self._kafka))
+
+        async def report() -> None:
+            done = await self._database.fetchval(_SHIPPED)
+            steps = await self._database.fetchval(_STEPS, order)
+            self._say(f"{done} orders are shipped. {order} has been {steps}.")
+
+        self._scene(f"Sending the events of {count} orders", f"{order}'s payment cannot be read")
+        await self._send("orders", traffic.order_events())
+        await self._until("the other orders", lambda: shipped(count - 1))
+        await self._until("the dead letter", blocked)
+        await report()
+        await self._type("waiting", "list", "orders", "--key", order)
+
+        self._scene("Correcting the payment", "it takes its old place, and the rest follow")
+        (letter,) = await dead_letters(self._plans["orders"], self._kafka)
+        (self._stack.directory / "paid.json").write_bytes(traffic.order_event(order, "paid"))
+        await self._type("dlq", "redrive", letter.id, "--body-file", "paid.json")
+        await self._until(f"order {order}", lambda: shipped(count))
+        await report()
 
     async def _outage(self) -> None:
         self._scene("Stopping PostgreSQL", "and sending 20,000 more")
@@ -148,6 +179,11 @@ class Demo:
 
     async def _has_rows(self, count: int) -> bool:
         return await self._rows() >= count
+
+    async def _type(self, *arguments: str) -> None:
+        self._say(f"$ streamapp {' '.join(arguments)}")
+        for line in await asyncio.to_thread(self.worker.command, *arguments):
+            self._say(f"│ {line}", style="dim")
 
     async def _quote(self, text: str, count: int = 1) -> None:
         async def logged() -> bool:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import msgspec
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -11,13 +10,15 @@ from rich.table import Table
 from streamapp import Postgres
 from streamapp.connections.kafka import Kafka, TopicPartition
 from streamapp.connections.kafka.ranges import read, watermarks
+from streamapp.deadletters.parsing import decode
 from streamapp.delivery.decode import read_records
-from streamapp.records import DeadLetter, Record, read_done
+from streamapp.records import DeadLetter, Record, Resolution, read_done
 from streamapp.settings.plans import Plan
 
 _EFFECTS = {
     "telegrams": "SELECT count(*) FROM aviation.telegrams",
     "alarms": "SELECT (SELECT count(marker) FROM desk_tickets) + count(*) FROM desk_comments",
+    "orders": "SELECT count(*) FROM order_events",
 }
 
 
@@ -38,8 +39,7 @@ class Tally:
 
 async def tally(plan: Plan, sent: int, kafka: Kafka, database: Postgres) -> Tally:
     topics, partitions = plan.topics, plan.settings.kafka.partitions
-    entries = await _records(kafka, topics.dead_letters, 1)
-    dead = {msgspec.json.decode(entry.value or b"", type=DeadLetter).origin for entry in entries}
+    dead = {letter.origin for letter in await dead_letters(plan, kafka)}
     markers = {
         record.key: record.value for record in await _records(kafka, topics.changelog, partitions)
     }
@@ -53,6 +53,14 @@ async def tally(plan: Plan, sent: int, kafka: Kafka, database: Postgres) -> Tall
             duplicates.add(origin)
     stored = await database.fetchval(_EFFECTS[plan.name])
     return Tally(plan.name, sent, stored, len(duplicates), len(filtered), len(dead))
+
+
+async def dead_letters(plan: Plan, kafka: Kafka) -> list[DeadLetter]:
+    """Those that no redrive has resolved."""
+    records = await _records(kafka, plan.topics.dead_letters, 1)
+    facts = [decode(record.value or b"") for record in records]
+    resolved = {fact.id for fact in facts if isinstance(fact, Resolution)}
+    return [fact for fact in facts if isinstance(fact, DeadLetter) and fact.id not in resolved]
 
 
 async def _records(kafka: Kafka, topic: str, partitions: int) -> list[Record]:

@@ -11,6 +11,9 @@ POISON = (
     b"ZCZC TMQ9999 010000\r\nFF ZBTJZPZX\r\n010000 ZSSSZPZX\r\n(DEP-CCA1532)\r\nNNNN\r\n",
 )
 
+ORDERS, STEPS = 50, ("placed", "paid", "packed", "shipped")
+UNLUCKY_ORDER = "A17"
+
 DASHBOARD = """
 INSERT INTO dashboard_alarm (id) VALUES (67890), (67891), (67892);
 INSERT INTO desk_tickets (subject, starts, ends, services)
@@ -22,6 +25,20 @@ def telegrams(numbers: range, when: datetime) -> list[bytes]:
     """Every twentieth is sent twice."""
     bodies = [telegram(number, when=when) for number in numbers]
     return bodies + bodies[::20]
+
+
+def order_events() -> list[bytes]:
+    """One payment has its amount in words."""
+    orders = [f"A{number}" for number in range(ORDERS)]
+    return [
+        order_event(order, step, "twelve" if (order, step) == (UNLUCKY_ORDER, "paid") else 1200)
+        for step in STEPS
+        for order in orders
+    ]
+
+
+def order_event(order: str, step: str, cents: int | str = 1200) -> bytes:
+    return json.dumps({"order": order, "step": step, "cents": cents}).encode()
 
 
 def alarms() -> list[bytes]:

@@ -1,4 +1,4 @@
-"""The demo's worker: an ordinary ``faust worker`` process."""
+"""The demo's worker: an ordinary ``faust worker`` process, and the commands beside it."""
 
 import os
 import subprocess
@@ -15,18 +15,17 @@ class DemoWorker:
     def __init__(self, stack: Stack, config: Path) -> None:
         self.url = f"http://127.0.0.1:{stack.port('monitoring')}"
         self._stack = stack
-        self._config = config
+        self._environment = {
+            k: v for k, v in os.environ.items() if not k.startswith(("STREAMAPP_", "CAATSM_"))
+        } | {"STREAMAPP_CONFIG": str(config)}
         self._log = stack.directory / "worker.log"
         self._process: subprocess.Popen[bytes] | None = None
 
     def start(self) -> None:
-        inherited = {
-            k: v for k, v in os.environ.items() if not k.startswith(("STREAMAPP_", "CAATSM_"))
-        }
         with self._log.open("ab") as log:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "faust", "-A", "streamapp.app", "worker"],
-                env=inherited | {"STREAMAPP_CONFIG": str(self._config)},
+                env=self._environment,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -38,6 +37,22 @@ class DemoWorker:
         assert self._process
         self._process.kill()
         self._process.wait()
+
+    def command(self, *arguments: str) -> list[str]:
+        """Run ``streamapp`` in the stack's directory, and return the lines that it prints."""
+        ended = subprocess.run(
+            [sys.executable, "-P", "-c", "from streamapp.cli import main; main()", *arguments],
+            cwd=self._stack.directory,
+            env=self._environment,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+        )
+        if ended.returncode:
+            raise StreamappError(
+                f"`streamapp {' '.join(arguments)}` failed: {ended.stderr.strip()}"
+            )
+        return ended.stdout.splitlines()
 
     async def obstacles(self) -> list[str]:
         """Why ``/readyz`` answers 503; empty when the worker is ready."""

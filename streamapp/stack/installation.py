@@ -1,6 +1,8 @@
 """A settings file for a local stack, with both pipelines."""
 
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import tomli_w
 
@@ -8,16 +10,18 @@ from streamapp import shipped
 from streamapp.stack.stack import Stack
 
 
-def write_settings(stack: Stack) -> Path:
+def write_settings(stack: Stack, more_pipelines: Mapping[str, object] | None = None) -> Path:
     """Keep a file that is there already, since a person may have edited it. Ports do not change."""
     path = stack.directory / "streamapp.toml"
     if not path.exists():
+        settings = _settings(stack)
+        settings["pipelines"] = {**settings["pipelines"], **(more_pipelines or {})}
         path.touch(mode=0o600)
-        path.write_text(tomli_w.dumps(_settings(stack)), encoding="utf-8")
+        path.write_text(tomli_w.dumps(settings), encoding="utf-8")
     return path
 
 
-def _settings(stack: Stack) -> dict[str, object]:
+def _settings(stack: Stack) -> dict[str, Any]:
     return {
         "kafka": {"brokers": stack.kafka_brokers, "prefix": "streamapp"},
         "worker": {"data_dir": str(stack.directory / "workers")},
