@@ -25,7 +25,7 @@ from tests.support.rt import RequestTracker
 
 _DEFAULTS = KafkaSettings()
 PARTITIONS, PREFIX = _DEFAULTS.partitions, _DEFAULTS.prefix
-ROLE = "streamapp"
+ROLE = "worker"
 """The workers' own in PostgreSQL, since no right can be taken from a superuser."""
 NATS_ROOM = "max_file: 512GB"
 _NATS_ACCOUNT = f"""
