@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 
 from agents.alarms.desks.builtin import BuiltinDesk
 from agents.alarms.markers import marker_for
+from agents.alarms.testing import Office
 from streamapp import Message
 
 BEGAN = datetime(2026, 4, 2, 10, 15, 30, tzinfo=UTC)
@@ -38,7 +39,9 @@ class Bench:
     def __init__(self, site):
         self.site = site
         self.plan = site.plan("alarms")
-        self.intents, self.dashboard, self.desk = self.plan.pipeline.needs
+        needs = {need.name: need for need in self.plan.pipeline.needs}
+        self.intents, self.desk = needs["postgres"], needs["desk"]
+        self.dashboard = needs.get("dashboard")
 
     async def provision(self):
         for need in self.plan.pipeline.needs:
@@ -67,7 +70,7 @@ async def ticket_ref(site, id=7):
     return (await site.sql(f"SELECT ticket_ref FROM dashboard_alarm WHERE id = {id}"))[0][0]
 
 
-class BuiltinOffice:
+class BuiltinOffice(Office):
     def __init__(self, site):
         self.site = site
 
@@ -95,7 +98,7 @@ class BuiltinOffice:
         return await self.site.sql(query, int(ticket))
 
 
-class RtOffice:
+class RtOffice(Office):
     def __init__(self, site, rt):
         self.rt = rt
         self.settings = rt.queues(site.name)
@@ -109,6 +112,9 @@ class RtOffice:
 
     async def close(self, ticket):
         self.rt.call("PUT", f"/ticket/{ticket}", json={"Status": "resolved"})
+
+    async def merge(self, ticket, into):
+        self.rt.call("PUT", f"/ticket/{ticket}", json={"MergeInto": into})
 
     async def tickets(self):
         return self.rt.tickets(self.settings["queue"])
