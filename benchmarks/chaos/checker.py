@@ -6,19 +6,20 @@ from collections.abc import Iterator, Mapping, Sequence, Set
 from itertools import pairwise
 from typing import NamedTuple
 
-from benchmarks.chaos import order_checks
+from benchmarks.chaos import alarm_checks, order_checks
 from benchmarks.chaos.history import Ack, Dead, Found, History, Kind, Seen, Sent
 from benchmarks.chaos.orders import has_a_receipt
 from benchmarks.chaos.recovery import recoveries
 
 ANOMALIES = {
     "lost": "confirmed, and has neither an effect nor a dead letter",
-    "doubled": "two rows, two tickets or two dead letters",
+    "doubled": "two rows, tickets, comments or dead letters",
     "wrongly dead": "a good message is a dead letter, or one was given up too soon",
     "blamed": "a message spent an attempt on what ailed a server",
     "wrongly applied": "an effect of poison, of a needless alarm, or against a repair",
     "unpublished": "a row was not published, or its send did not arrive",
     "unlinked": "the dashboard does not name an alarm's ticket",
+    "wrong state": "a ticket's status or priority is not what its alarm's last step asked for",
     "wrong id": "repeats differ in their id, or two rows share one",
     "misordered": "passed an earlier message of its key that was not waiting for a retry",
     "overtaken": "under strict ordering, a later message of its key went first",
@@ -35,6 +36,7 @@ ANOMALIES = {
 
 LEAST_TRAFFIC = 0.5
 """The share of the intended messages that must be confirmed."""
+_ONCE = range(1, 2)
 _CLOCK_SLACK = 0.01
 _TAKEOVER = 10.0
 """How long after its fault a worker may yet lose its partitions: the session timeout."""
@@ -65,7 +67,7 @@ def check(history: History, seen: Mapping[str, Seen], *, timed: bool = True) -> 
         found, delays = seen[pipeline], history.delays[pipeline]
         checks = [
             _phantoms(sent, found),
-            _outcomes(sent, found, len(delays) + 1, stable_origins=pipeline != "alarms"),
+            _outcomes(sent, found, len(delays) + 1, are_alarms=pipeline == "alarms"),
             _retries(history, found, delays),
             _blame(history, found),
             *_own_checks(pipeline, history, found),
@@ -87,7 +89,11 @@ def is_unclear(dead: Dead) -> bool:
 def _own_checks(pipeline: str, history: History, seen: Seen) -> list[Found]:
     sent, rows = history.sent[pipeline], set(seen.effects)
     if pipeline == "alarms":
-        return [_unwanted(sent, seen), _links(seen)]
+        return [
+            _unwanted(sent, seen),
+            alarm_checks.linked(sent, seen),
+            alarm_checks.followed(sent, seen),
+        ]
     if pipeline == "telegrams":
         dead = {dead.number for dead in seen.dead}
         publishes = _sends("publish", rows, seen.published, seen.published_ids, excused=dead)
@@ -114,9 +120,10 @@ def _phantoms(sent: Sent, seen: Seen) -> Found:
                 yield "phantom", number, f"in {place}"
 
 
-def _outcomes(sent: Sent, seen: Seen, attempts: int, *, stable_origins: bool) -> Found:
+def _outcomes(sent: Sent, seen: Seen, attempts: int, *, are_alarms: bool) -> Found:
     effects, entered = Counter(seen.effects), Counter(seen.entered)
     offered = set(seen.offered)
+    allowance = alarm_checks.allowance(sent, seen) if are_alarms else {}
     # An entry that is written twice has one id, and is one dead letter to every reader.
     letters: defaultdict[int, dict[str, Dead]] = defaultdict(dict)
     for dead in seen.dead:
@@ -126,16 +133,16 @@ def _outcomes(sent: Sent, seen: Seen, attempts: int, *, stable_origins: bool) ->
         applied = effects[number]
         if applied == 1 and kind == Kind.GOOD and number not in letters:
             continue
-        own = list(letters.get(number, {}).values())
+        own, allowed = list(letters.get(number, {}).values()), allowance.get(number, _ONCE)
         # An unconfirmed message that reached a topic is owed as much as any.
         owed = ack == Ack.CONFIRMED or number in entered or number in offered
-        if owed and kind != Kind.NEEDLESS and not (applied or own):
+        if owed and kind != Kind.NEEDLESS and applied < allowed[0] and not own:
             where = "reached" if number in entered else "never reached"
             yield "lost", number, f"it {where} the input topic"
-        if applied > 1:
-            yield "doubled", number, f"{applied} rows or tickets"
+        if applied > allowed[-1]:
+            yield "doubled", number, f"{applied} rows, tickets or comments"
         # RabbitMQ gives a message no dependable id, so each delivery may leave a dead letter.
-        if len(own) > (1 if stable_origins else max(entered[number], 1)):
+        if len(own) > (max(entered[number], 1) if are_alarms else 1):
             yield "doubled", number, f"{len(own)} dead letters"
         for dead in own:
             spent = kind == Kind.HOPELESS and len(dead.failures) == attempts
@@ -168,14 +175,6 @@ def _sends(
         yield "unpublished", number, f"it has a row, but no {what}"
     for number in ids.keys() - owed:
         yield "phantom", number, f"its {what} has no row"
-
-
-def _links(seen: Seen) -> Found:
-    left_to_a_person = {dead.number for dead in seen.dead}
-    for number in seen.tickets.keys() | seen.links.keys():
-        ticket, link = seen.tickets.get(number), seen.links.get(number)
-        if ticket != link and (link or number not in left_to_a_person):
-            yield "unlinked", number, f"it is in ticket {ticket}, and its row says {link}"
 
 
 def _order(sent: Sent, seen: Seen) -> Found:
@@ -241,7 +240,8 @@ def _recovery(history: History, timed: bool) -> Iterator[Anomaly]:
 
 
 def _traffic(history: History, pipeline: str, seen: Seen) -> Iterator[Anomaly]:
-    confirmed = history.sent[pipeline].acks.count(Ack.CONFIRMED)
+    sent, is_new = history.sent[pipeline], "orders" in history.sent
+    confirmed = sent.acks.count(Ack.CONFIRMED)
     intended = history.rates[pipeline] * (history.end - history.start)
     if not confirmed or confirmed < LEAST_TRAFFIC * intended:
         yield Anomaly("too little traffic", f"{pipeline}: {confirmed:,} of {intended:,.0f}")
@@ -249,3 +249,5 @@ def _traffic(history: History, pipeline: str, seen: Seen) -> Iterator[Anomaly]:
         yield Anomaly("too little traffic", f"{pipeline}: nothing was retried")
     elif pipeline == "orders" and len({repair.verb for repair in history.repairs.values()}) < 3:
         yield Anomaly("too little traffic", "orders: not redriven, edited and discarded")
+    elif pipeline == "alarms" and is_new and not alarm_checks.refirings(sent, seen):
+        yield Anomaly("too little traffic", "alarms: none rose, cleared and fired again")

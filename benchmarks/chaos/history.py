@@ -133,6 +133,11 @@ class Retry(NamedTuple):
     """Of the last failure."""
 
 
+class TicketState(NamedTuple):
+    closed: bool
+    priority: int
+
+
 @dataclass
 class Seen:
     """What one pipeline left behind."""
@@ -140,7 +145,7 @@ class Seen:
     entered: MutableSequence[int] = field(default_factory=lambda: array("i"))
     """The input topic, one partition after another."""
     effects: MutableSequence[int] = field(default_factory=lambda: array("i"))
-    """A number for each row, ticket or comment. The orders' are in the order of their writing."""
+    """A number for each row, ticket or comment. Those of one order or ticket are in order."""
     finished: dict[int, float] = field(default_factory=dict)
     """When each message was first published, linked to its ticket, or applied."""
     dead: list[Dead] = field(default_factory=list)
@@ -156,7 +161,10 @@ class Seen:
     tickets: dict[int, str] = field(default_factory=dict)
     """Alarms: the ticket that mentions each."""
     links: dict[int, str] = field(default_factory=dict)
-    """The ticket that the dashboard gives for each."""
+    """The ticket that the dashboard gives for each alarm, by its first message."""
+    states: dict[str, TicketState] = field(default_factory=dict)
+    planned: set[str] = field(default_factory=set)
+    """The maintenance tickets."""
 
     offered: MutableSequence[int] = field(default_factory=lambda: array("i"))
     """Orders: the source topic, one partition after another."""

@@ -30,6 +30,12 @@ _ORDERS = {
     "timeout": 7,  # so that a freeze outlasts a transaction, and a long lock all the attempts
     "lanes": {"max_hold": 45},  # in the drain, a lane may have only failing events to probe with
 }
+_LIFE = {
+    "on_clear": "resolve",
+    "on_escalate": "priority",
+    "on_refire": "reopen",
+    "priorities": alarms.PRIORITIES,
+}
 
 _MAINTENANCE_BEGAN = datetime(2020, 1, 1, tzinfo=UTC)
 _ROLE = f"""
@@ -98,7 +104,7 @@ def _settings(servers: Servers, *, new: bool) -> dict[str, Any]:
         "rabbitmq": {"url": urls["rabbitmq"][0]},
         "pipelines": {
             "telegrams": {"subject": telegrams.SUBJECT},
-            "alarms": {"dashboard": {"create": True}, **desk},
+            "alarms": {"dashboard": {"create": True}, **desk, **(_LIFE if new else {})},
             **({"orders": _ORDERS} if new else {}),
         },
     }

@@ -3,14 +3,14 @@
 import asyncio
 import json
 import re
-from collections.abc import AsyncIterator, Callable, Collection, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Mapping
 from datetime import datetime
 from pathlib import Path
 
 from aiokafka import TopicPartition
 
 from benchmarks.chaos import alarms, orders, shop, telegrams
-from benchmarks.chaos.history import STRANGER, Dead, Retry, Seen
+from benchmarks.chaos.history import STRANGER, Dead, Retry, Seen, TicketState
 from benchmarks.chaos.jetstream import connect
 from benchmarks.chaos.repairs import unsettled
 from benchmarks.chaos.servers import Servers, partitions, topics
@@ -26,9 +26,11 @@ _LINKS = """
     SELECT id, ticket_ref, extract(epoch FROM linked_at)::float
     FROM dashboard_alarm WHERE linked_at IS NOT NULL
 """
-_BUILTIN_NOTES = """
-    SELECT id::text, subject FROM desk_tickets WHERE starts IS NULL
-    UNION ALL SELECT ticket_id::text, subject FROM desk_comments
+_BUILTIN_TICKETS = """
+    SELECT id::text, starts IS NOT NULL, status = 'closed', priority, ARRAY(
+        SELECT subject WHERE starts IS NULL
+        UNION ALL (SELECT subject FROM desk_comments WHERE ticket_id = ticket.id ORDER BY id))
+    FROM desk_tickets AS ticket
 """
 _EVENTS = """
     SELECT event, edited, extract(epoch FROM applied_at)::float FROM order_events ORDER BY position
@@ -36,9 +38,9 @@ _EVENTS = """
 
 
 async def observe(
-    servers: Servers, config: Path, pipelines: Collection[str], alarm_ids: Sequence[int]
+    servers: Servers, config: Path, pipelines: Collection[str], alarm_numbers: Mapping[int, int]
 ) -> dict[str, Seen]:
-    found = await asyncio.gather(_telegrams(servers), _alarms(servers, alarm_ids))
+    found = await asyncio.gather(_telegrams(servers), _alarms(servers, alarm_numbers))
     seen = {"telegrams": found[0], "alarms": found[1]}
     if "orders" in pipelines:
         seen["orders"] = await _orders(servers, config)
@@ -87,8 +89,8 @@ async def _read_output(servers: Servers, seen: Seen) -> None:
                 seen.finished.setdefault(number, int(reply.rsplit(b".", 2)[1]) / 1e9)
 
 
-async def _alarms(servers: Servers, ids: Sequence[int]) -> Seen:
-    seen, numbers = Seen(), {id: number for number, id in enumerate(ids)}
+async def _alarms(servers: Servers, numbers: Mapping[int, int]) -> Seen:
+    seen = Seen()
     await _read_topics(servers, "alarms", alarms.number_in, seen)
     async with servers.database() as database:
         for id, ticket, at in await database.fetch(_LINKS):
@@ -96,18 +98,27 @@ async def _alarms(servers: Servers, ids: Sequence[int]) -> Seen:
         attempts = await database.fetch(_ATTEMPTS, "alarms")
         seen.attempts = [(numbers[int(id)], at) for id, at in attempts]
         rt = servers.rt
-        notes = await (asyncio.to_thread(_notes, rt) if rt else database.fetch(_BUILTIN_NOTES))
-    for ticket, subject in notes:
-        seen.effects.append(number := alarms.number_in(subject.encode()))
-        seen.tickets[number] = ticket
+        found = await (asyncio.to_thread(_tickets, rt) if rt else database.fetch(_BUILTIN_TICKETS))
+    for ticket, planned, closed, priority, subjects in found:
+        seen.states[ticket] = TicketState(closed, priority)
+        if planned:
+            seen.planned.add(ticket)
+        for subject in subjects:
+            seen.effects.append(number := alarms.number_in(subject.encode()))
+            seen.tickets[number] = ticket
     return seen
 
 
-def _notes(rt: RtSite) -> list[tuple[str, str]]:
-    """(ticket, subject) of each incident, and of each comment on a maintenance ticket."""
-    planned = [ticket for ticket, _ in rt.tickets(alarms.MAINTENANCE)]
-    comments = [(ticket, subject) for ticket in planned for subject, _ in rt.notes(ticket)]
-    return rt.tickets(alarms.INCIDENTS) + comments
+def _tickets(rt: RtSite) -> list[tuple[str, bool, bool, int, list[str]]]:
+    """In the shape of `_BUILTIN_TICKETS`."""
+    rows = []
+    for queue in (alarms.INCIDENTS, alarms.MAINTENANCE):
+        for ticket, _ in rt.tickets(queue):
+            found = rt.call("GET", f"/ticket/{ticket}")
+            state = found["Status"] == "resolved", int(found["Priority"])
+            subjects = [subject for subject, _ in rt.notes(ticket)]
+            rows.append((ticket, queue == alarms.MAINTENANCE, *state, subjects))
+    return rows
 
 
 async def _orders(servers: Servers, config: Path) -> Seen:

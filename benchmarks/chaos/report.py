@@ -12,6 +12,7 @@ from rich.console import Group
 from rich.table import Table
 from rich.text import Text
 
+from benchmarks.chaos.alarm_checks import refirings
 from benchmarks.chaos.checker import ANOMALIES, Anomaly, is_unclear
 from benchmarks.chaos.history import Ack, Fault, History, Kind, Seen, Sent
 from benchmarks.chaos.recovery import Recovery, recoveries
@@ -51,7 +52,11 @@ def _counts(sent: Sent, seen: Seen) -> dict[str, int]:
         **{f"publishes {ack.name.lower()}": sent.publishes[ack] for ack in reversed(Ack)},
         "duplicates sent": sent.publishes.total() - len(sent),
         "input records": len(seen.entered),
-        "rows or tickets": len(seen.effects),
+        "rows, tickets and comments": len(seen.effects),
+        "comments for a further delivery": len(seen.effects) - len(set(seen.effects))
+        if seen.tickets
+        else 0,
+        "alarms that rose, cleared and fired again": refirings(sent, seen) if seen.tickets else 0,
         "repeated publishes": len(seen.published) - len(set(seen.published)),
         "retries": len(seen.retries),
         "messages dead": len(dead),

@@ -56,7 +56,9 @@ async def run(options: Options, logs: Path) -> tuple[History, dict[str, Seen]]:
         servers = Servers(directory, cluster=cluster, rt=options.desk == "rt")
         async with servers.running():
             stack = servers.stack
-            alarm_feed = alarms.Alarms(sent["alarms"], seed, seconds, stack.rabbitmq_url)
+            alarm_feed = alarms.Alarms(
+                sent["alarms"], seed, seconds, stack.rabbitmq_url, lives=not release
+            )
             telegrams = Telegrams(sent["telegrams"], seed, options.rate, seconds, stack.nats_url)
             feeds: list[Feed] = [telegrams, alarm_feed]
             if "orders" in sent:
@@ -81,7 +83,7 @@ async def run(options: Options, logs: Path) -> tuple[History, dict[str, Seen]]:
             finally:
                 await fleet.retire()
             log.info("Reading the results")
-            return history, await observe(servers, config, sent, alarm_feed.ids)
+            return history, await observe(servers, config, sent, alarm_feed.numbers)
 
 
 def _blank_history(options: Options) -> History:

@@ -16,12 +16,13 @@ from benchmarks.chaos.history import (
     Retry,
     Sample,
     Seen,
+    TicketState,
     Track,
 )
 from benchmarks.chaos.recovery import recoveries
 
 GOOD, NEXT, OTHER_KEY, FLAKY, LAST, POISON, HOPELESS, UNKNOWN, FAILED = range(9)
-TICKETED, FLAKY_ALARM, UNCLEAR, FILTERED, BAD_ALARM = range(5)
+TICKETED, FLAKY_ALARM, UNCLEAR, FILTERED, BAD_ALARM, ROSE, CLEARED, REFIRED = range(8)
 PAID, RETRIED, REDRIVEN, EDITED, DISCARDED, SHIPPED, OTHER_ORDER, UNANSWERED = range(8)
 PIPELINES = ("telegrams", "alarms", "orders")
 TRACKS = [Track(it, name) for it in PIPELINES for name in ("bridge", "partition 0", "partition 1")]
@@ -45,6 +46,8 @@ class Run:
         for kind in (Kind.GOOD, Kind.FLAKY, Kind.GOOD, Kind.NEEDLESS, Kind.POISON):
             sent = self.history.sent["alarms"]
             sent.answer(sent.add(kind, key=len(sent), time=0), Ack.CONFIRMED)
+        for _ in (ROSE, CLEARED, REFIRED):
+            sent.answer(sent.add(Kind.GOOD, key=FLAKY_ALARM, time=0), Ack.CONFIRMED)
 
         poison = Dead(POISON, "p-0", "Unreadable", "binary data", [5])
         self.telegrams = Seen(
@@ -57,7 +60,7 @@ class Run:
         self.publish(OTHER_KEY, GOOD, NEXT, GOOD, LAST, FLAKY)
         self.alarms = Seen(
             entered=[TICKETED, FLAKY_ALARM, UNCLEAR, FILTERED, BAD_ALARM, BAD_ALARM],
-            effects=[TICKETED, FLAKY_ALARM, UNCLEAR],
+            effects=[TICKETED, FLAKY_ALARM, UNCLEAR, ROSE, CLEARED, REFIRED],
             dead=[
                 Dead(UNCLEAR, "u-0", "UnclearOutcome", "may have been written", [1, 2, 5]),
                 Dead(BAD_ALARM, "a-0", "TicketError", "no such alarm", [1]),
@@ -66,7 +69,11 @@ class Run:
             retries=[Retry(FLAKY_ALARM, 1, [1])],
             tickets={TICKETED: "7", FLAKY_ALARM: "8", UNCLEAR: "9"},
             links={TICKETED: "7", FLAKY_ALARM: "8"},
+            states={"7": TicketState(False, 0), "8": TicketState(False, 100)},
+            planned={"7"},
         )
+        self.alarms.entered += [ROSE, CLEARED, CLEARED, REFIRED]
+        self.alarms.tickets |= dict.fromkeys((ROSE, CLEARED, REFIRED), "8")
 
         self.add_orders()
 
@@ -109,6 +116,12 @@ class Run:
     def publish(self, *numbers):
         self.telegrams.published = array("i", numbers)
         self.telegrams.published_ids = [b"id %d" % number for number in numbers]
+
+    def clear_again(self):
+        number = self.history.sent["alarms"].add(Kind.GOOD, key=FLAKY_ALARM, time=0)
+        self.history.sent["alarms"].answer(number, Ack.CONFIRMED)
+        self.alarms.entered.append(number)
+        return number
 
     def stall(self, track, start, end):
         for sample in self.history.samples[start:end]:
@@ -254,6 +267,55 @@ def a_row_for_a_publish_that_failed(run):
 @plants("phantom")
 def a_publish_without_a_row(run):
     run.publish(*run.telegrams.published, UNKNOWN)
+
+
+@plants("doubled")
+def a_second_comment_for_a_repeated_clear(run):
+    run.alarms.effects.append(CLEARED)
+
+
+@plants("doubled")
+def a_second_ticket_for_an_alarm_that_fired_again(run):
+    run.alarms.tickets[REFIRED] = "10"
+
+
+@plants("lost")
+def a_last_clear_without_its_comment(run):
+    run.clear_again()
+    run.alarms.states["8"] = TicketState(True, 100)
+
+
+@plants("misordered")
+def a_comment_on_a_clear_after_that_on_the_next_firing(run):
+    run.alarms.effects[-2:] = REFIRED, CLEARED
+
+
+@plants("wrong state")
+def a_ticket_left_resolved_while_its_alarm_fires(run):
+    run.alarms.states["8"] = TicketState(True, 100)
+
+
+@plants("wrong state")
+def a_ticket_left_open_after_its_alarm_cleared(run):
+    run.alarms.effects.append(run.clear_again())
+
+
+@plants("wrong state")
+def a_priority_that_never_rose(run):
+    run.alarms.states["8"] = TicketState(False, 50)
+
+
+@plants("wrong state")
+def a_resolved_maintenance_ticket(run):
+    run.alarms.states["7"] = TicketState(True, 0)
+
+
+@plants("too little traffic")
+def alarms_that_never_fired_again(run):
+    run.history.sent["alarms"].acks[REFIRED] = Ack.UNKNOWN
+    run.alarms.entered.remove(REFIRED)
+    run.alarms.effects.remove(REFIRED)
+    run.alarms.states["8"] = TicketState(True, 100)
 
 
 @plants("lost")
@@ -405,6 +467,15 @@ def test_a_message_may_fail_for_its_own_reason_while_a_server_is_unwell():
     run.history.faults.append(Fault("postgres", "revoked rights", 1, 40, 60))
     run.orders.retries.append(Retry(RETRIED, 50, [49, 50], "the fault run refuses it for now"))
     assert run.found() == set()
+
+
+def test_a_clear_and_a_firing_that_are_both_delivered_again_may_be_told_again_once():
+    run = Run()
+    run.alarms.entered += [CLEARED, REFIRED]
+    run.alarms.effects += [CLEARED, REFIRED]
+    assert run.found() == set()
+    run.alarms.effects.append(REFIRED)
+    assert run.found() == {"doubled"}
 
 
 def test_an_untimed_check_allows_a_slow_recovery_but_not_a_stall():

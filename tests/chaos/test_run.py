@@ -42,7 +42,7 @@ def test_the_promise_holds_through_a_short_run(tmp_path):
     status, output, _ = chaos("--sum", "--out", tmp_path)
     assert status == 1
     assert "lost: telegrams 7" in output
-    assert f" {2 * result['counts']['telegrams']['rows or tickets']:,} " in output
+    assert f" {2 * result['counts']['telegrams']['input records']:,} " in output
 
 
 def test_summing_names_what_is_not_a_result(tmp_path):
