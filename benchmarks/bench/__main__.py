@@ -26,6 +26,7 @@ from benchmarks.bench.measures import (
     parking,
     rabbitmq,
     recovery,
+    release,
     scaling,
     transaction,
 )
@@ -38,6 +39,8 @@ MEASURES = {
     "jetstream": jetstream.against_peers,
     "kafka": kafka.against_quix,
     "latency": latency.end_to_end,
+    "trickle": latency.in_a_trickle,
+    "release": release.cpu_for_a_telegram,
     "lateness": latency.lateness,
     "recovery": recovery.against_faust,
     "scaling": scaling.four_workers,
@@ -67,7 +70,9 @@ def _names(context: click.Context, option: click.Parameter, text: str | None) ->
 
 @click.command()
 @click.option("--only", metavar="NAME,...", callback=_names, help=f"Of {', '.join(MEASURES)}.")
-@click.option("--runs", type=click.IntRange(1), help="Runs of each contestant.  [default: 3]")
+@click.option(
+    "--runs", type=click.IntRange(1), help="Rounds, of one run of each contestant.  [default: 3]"
+)
 @click.option("--quick", is_flag=True, help="One run at a tenth of the sizes, to see it work.")
 @click.option("--check", is_flag=True, help="Exit with status 1 if a target is missed.")
 @click.option("--json", "as_json", is_flag=True, help="Print the results as JSON.")
@@ -116,7 +121,8 @@ def main(
     if as_json:
         fields = "measure", "what", "against", "bound", "limit", "unit"
         targets = [
-            {name: getattr(it.target, name) for name in fields} | {"value": it.value, "met": it.met}
+            {name: getattr(it.target, name) for name in fields}
+            | {"value": it.value, "rounds": it.rounds, "met": it.met}
             for it in verdicts
         ]
         click.echo(json.dumps({"targets": targets, "measures": measures}, indent=1))

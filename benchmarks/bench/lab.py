@@ -20,6 +20,7 @@ from streamapp.stack import Stack
 
 ROOT = Path(__file__).parents[2]
 HOME = ROOT / ".streamapp" / "bench"
+RELEASE = "de1fc9f"
 
 Figures: TypeAlias = dict[str, float]
 """What one run measured."""
@@ -114,6 +115,6 @@ class Lab:
         archive = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE)
         if archive.returncode:
             raise Failed(f"git cannot give the release {commit}: git fetch --unshallow")
-        (directory := self.scratch / commit).mkdir()
+        (directory := self.scratch / commit).mkdir(exist_ok=True)
         subprocess.run(["tar", "-xf", "-"], cwd=directory, input=archive.stdout, check=True)
         return directory

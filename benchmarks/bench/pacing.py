@@ -10,6 +10,7 @@ from typing import TypeVar
 from benchmarks.bench.lab import Figures
 
 _T = TypeVar("_T")
+_TICK = 0.001
 
 
 async def steadily(
@@ -24,7 +25,7 @@ async def steadily(
             if (due := int((time.time() - began) * rate) + 1) > sent:
                 sending.create_task(send(messages[sent:due]))
                 sent = due
-            await asyncio.sleep(1 / rate)
+            await asyncio.sleep(max(began + sent / rate - time.time(), _TICK))
     gc.unfreeze()
     return began
 

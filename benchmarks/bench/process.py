@@ -110,6 +110,10 @@ class Worker(Process):
         series = re.findall(rf"^{name}({{.*}})? (\S+)$", text, re.MULTILINE)
         return sum(float(value) for labels, value in series if label in labels)
 
+    async def runs(self, code: Path) -> None:
+        if not await self.metric("bench_code", f'"{code}"'):
+            raise Failed(f"the worker did not run the code in {code}")
+
     async def reaches(self, name: str, value: float) -> None:
         async def reached() -> bool:
             return await self.metric(name) == value

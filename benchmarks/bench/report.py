@@ -25,7 +25,11 @@ _STOLEN_ENOUGH = 3
 
 
 def number(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def _range(values: Sequence[float]) -> str:
+    return f"{number(min(values))} to {number(max(values))}"
 
 
 class Section(NamedTuple):
@@ -68,6 +72,8 @@ def _conditions(measure: Mapping) -> str:
 def _verdict(verdict: Verdict) -> Sequence[str]:
     target = verdict.target
     result = "none" if verdict.value is None else number(verdict.value) + target.unit
+    if len(verdict.rounds) > 1:
+        result += f" ({_range(verdict.rounds)})"
     wanted = f"{target.bound} {target.limit:g}{target.unit}"
     return target.what, target.against, wanted, result, "met" if verdict.met else "**missed**"
 
@@ -78,7 +84,7 @@ def _contestant(measure: str, name: str, runs: Sequence[Mapping[str, float]]) ->
 
     main = next(figure for figure in _UNITS if figure in runs[0])
     values = [run[main] for run in runs]
-    spread = f"{number(min(values))} to {number(max(values))}" if len(runs) > 1 else ""
+    spread = _range(values) if len(runs) > 1 else ""
     notes = [text.format(middle(it)) for it, text in _NOTES.items() if it in runs[0]]
     if (stolen := max(run.get("stolen_percent", 0) for run in runs)) >= _STOLEN_ENOUGH:
         notes.append(f"up to {stolen:.0f}% stolen")

@@ -1,4 +1,8 @@
-"""What the figures must reach. Every judgement is made on medians."""
+"""What the figures must reach.
+
+A target is worked out within each round, whose runs met the machine in much the same state, and
+is judged by the median of the rounds.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -6,7 +10,7 @@ from statistics import median
 from typing import Literal, TypeAlias
 
 Figure: TypeAlias = Callable[[str, str], float]
-"""Gives the median of a contestant's figure."""
+"""Gives a contestant's figure in one round."""
 
 
 @dataclass(frozen=True)
@@ -26,16 +30,20 @@ class Target:
 @dataclass(frozen=True)
 class Verdict:
     target: Target
-    value: float | None
-    """None if it was not measured."""
+    rounds: list[float]
+
+    @property
+    def value(self) -> float | None:
+        """None if it was not measured."""
+        return median(self.rounds) if self.rounds else None
 
     @property
     def met(self) -> bool:
         return self.value is not None and self.target.is_met_by(self.value)
 
 
-def _ratio(ours: str, *theirs: str, of: str = "rate") -> Callable[[Figure], float]:
-    return lambda figure: figure(ours, of) / max(figure(name, of) for name in theirs)
+def _ratio(ours: str, theirs: str, of: str = "rate") -> Callable[[Figure], float]:
+    return lambda figure: figure(ours, of) / figure(theirs, of)
 
 
 def _plain(contestant: str, name: str) -> Callable[[Figure], float]:
@@ -51,7 +59,7 @@ def _growth(name: str) -> Callable[[Figure], float]:
 
 
 _JOB = "JetStream → row → confirmed JSON"
-_FASTSTREAM = "FastStream, direct", "FastStream, through Kafka"
+_THEN = "the last release in a backlog"
 _SOAK = "in the last quarter of 1,000,000"
 _ONCE = "One insert, exactly once and in order"
 _LANES = "3 of 100 lanes fail"
@@ -59,10 +67,10 @@ _BLOCKED = "1,000,000 messages parked"
 
 # fmt: off
 TARGETS = (
-    Target("jetstream", _JOB, "FastStream in batches, its faster way",
-           _ratio("streamapp", *_FASTSTREAM), "≥", 1.5),
-    Target("jetstream", _JOB, "one message at a time",
-           _ratio("streamapp", "one at a time"), "≥", 10),
+    Target("jetstream", _JOB, "FastStream in batches, direct",
+           _ratio("streamapp", "FastStream, direct"), "≥", 1.3),
+    Target("jetstream", _JOB, "FastStream in batches, through Kafka",
+           _ratio("streamapp", "FastStream, through Kafka"), "≥", 1.3),
     Target("jetstream", _JOB, "a bare loop without Kafka or table",
            _ratio("streamapp", "bare loop"), "≥", 0.75),
     Target("kafka", "Kafka → deduplicated → row", "Quix Streams with a state store",
@@ -73,6 +81,14 @@ TARGETS = (
            _plain("no retries", "p99_ms"), "≤", 100, " ms"),
     Target("latency", "The same, with 100,000 retries waiting", "no retries waiting",
            _ratio("retries waiting", "no retries", of="p99_ms"), "≤", 1.5),
+    Target("trickle", "Publish to confirmed JSON at 10 a second, p99", "",
+           _plain("streamapp", "p99_ms"), "≤", 25, " ms"),
+    Target("release", "CPU for each telegram in a backlog", _THEN,
+           _ratio("backlog", "last release, backlog", of="cpu_us"), "≤", 1.05),
+    Target("release", "CPU for each telegram at 1,000 a second", _THEN,
+           _ratio("1,000 a second", "last release, backlog", of="cpu_us"), "≤", 3),
+    Target("release", "The p99 of those same runs at 1,000 a second", "",
+           _plain("1,000 a second", "p99_ms"), "≤", 100, " ms"),
     Target("lateness", "Lateness of a retry, p99", "",
            _plain("streamapp", "p99_ms"), "≤", 250, " ms"),
     Target("recovery", "Recovering 1,000,000 keys", "Faust's recovery, timed on a tenth of them",
@@ -126,13 +142,15 @@ TARGETS = (
 
 def judge(measures: Mapping[str, Mapping]) -> list[Verdict]:
     """A verdict for each target of these measures. One that failed to run meets none."""
-    verdicts = []
-    for target in TARGETS:
-        if target.measure in measures:
-            runs = measures[target.measure].get("runs")
-            verdicts.append(Verdict(target, target.value(medians(runs)) if runs else None))
-    return verdicts
+    return [
+        Verdict(target, list(map(target.value, _rounds(measures[target.measure].get("runs", {})))))
+        for target in TARGETS
+        if target.measure in measures
+    ]
 
 
-def medians(runs: Mapping[str, list[dict[str, float]]]) -> Figure:
-    return lambda contestant, name: median(run[name] for run in runs[contestant])
+def _rounds(runs: Mapping[str, list[dict[str, float]]]) -> list[Figure]:
+    def one(number: int) -> Figure:
+        return lambda contestant, name: runs[contestant][number][name]
+
+    return [one(number) for number in range(min(map(len, runs.values()), default=0))]

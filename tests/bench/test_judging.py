@@ -14,30 +14,29 @@ def measure(runs):
     return results.conditions(quick=False) | {"runs": runs}
 
 
-def rates(ours, direct=(100,), through_kafka=(100,)):
+def rates(ours, direct=None):
     contestants = {
         "streamapp": ours,
-        "FastStream, direct": direct,
-        "FastStream, through Kafka": through_kafka,
-        "one at a time": [10],
-        "bare loop": [150],
+        "FastStream, direct": direct or [100] * len(ours),
+        "FastStream, through Kafka": [100] * len(ours),
+        "bare loop": [150] * len(ours),
     }
     return measure({name: [{"rate": it} for it in runs] for name, runs in contestants.items()})
 
 
 @pytest.mark.parametrize(
-    ("figures", "value", "met"),
+    ("figures", "result", "met"),
     [
-        (rates([150]), 1.5, True),
-        (rates([149]), 1.49, False),
-        (rates([140, 900, 130]), 1.4, False),
-        (rates([160], through_kafka=[200]), 0.8, False),
-        (rates([160], direct=[200]), 0.8, False),
+        (rates([130]), "1.3x", True),
+        (rates([129]), "1.29x", False),
+        (rates([120, 900, 110]), "1.2x (1.1 to 9)", False),
+        # The ratio of the medians would be 1.5.
+        (rates([120, 300, 330], direct=[100, 200, 300]), "1.2x (1.1 to 1.5)", False),
     ],
 )
-def test_medians_are_judged_against_the_faster_peer(figures, value, met):
-    verdict = judge({"jetstream": figures})[0]
-    assert (verdict.value, verdict.met) == (value, met)
+def test_the_median_of_each_rounds_ratio_is_judged(figures, result, met):
+    *_, shown, verdict = report.sections({"jetstream": figures})["jetstream"].verdicts[0]
+    assert (shown.replace("\N{MULTIPLICATION SIGN}", "x"), verdict == "met") == (result, met)
 
 
 @pytest.mark.parametrize(("percent", "met"), [(3, True), (3.1, False)])
@@ -69,8 +68,8 @@ def test_every_measure_has_a_target():
     ("saved", "options", "status"),
     [
         (rates([150]), ["--check"], 0),
-        (rates([149]), ["--check"], 1),
-        (rates([149]), [], 0),
+        (rates([129]), ["--check"], 1),
+        (rates([129]), [], 0),
         ({"error": "rows: 1 missing"}, [], 1),
     ],
 )
@@ -104,12 +103,12 @@ def test_a_rerun_replaces_only_its_own_results(tmp_path):
 def test_the_page_and_the_chart_show_the_results(tmp_path):
     file = tmp_path / "page.md"
     file.write_text("before\n<!-- figures -->\nstale\n<!-- end of figures -->\nafter\n")
-    shown = page.update(file, {"jetstream": rates([149])})
+    shown = page.update(file, {"jetstream": rates([129])})
     text = file.read_text("utf-8")
     assert (text[:6], text[-6:], "stale" in text) == ("before", "after\n", False)
-    assert "**missed**" in next(line for line in text.splitlines() if "1.49" in line)
+    assert "**missed**" in next(line for line in text.splitlines() if "1.29" in line)
     labels = [element.text for element in xml.fromstring(chart.draw(shown))]
-    assert labels[labels.index("streamapp") + 3] == "149"
+    assert labels[labels.index("streamapp") + 3] == "129"
 
 
 def test_the_page_keeps_the_measures_that_were_not_run_again(tmp_path):

@@ -6,14 +6,13 @@ from pathlib import Path
 
 from benchmarks.bench import verify
 from benchmarks.bench.events import records, spread
-from benchmarks.bench.lab import ROOT, Figures, Lab, Runs
+from benchmarks.bench.lab import RELEASE, ROOT, Figures, Lab, Runs
 from benchmarks.bench.pipelines import calls, events
 from benchmarks.bench.process import Worker
 from benchmarks.bench.site import Site
 
 BACKLOG = 100_000
 KEYS = 1000
-RELEASE = "de1fc9f"
 
 
 def events_site(lab: Lab, **options: object) -> Site:
@@ -45,8 +44,7 @@ async def drain(
 async def _run(lab: Lab, code: Path = ROOT, **options: object) -> Figures:
     async with events_site(lab, **options) as site:
         figures = await drain(lab, site, worker := site.worker(code), range(lab.size(BACKLOG)))
-        if not await worker.metric("bench_code", f'"{code}"'):
-            raise verify.Failed(f"the worker did not run the code in {code}")
+        await worker.runs(code)
         return figures
 
 

@@ -15,46 +15,45 @@ from benchmarks.bench.traffic import Traffic
 RATE = 1000
 SECONDS = 8
 RETRIES = 100_000
-_WARM_UP = RATE
-"""The messages of the first second, in which connections are opened, are not counted."""
+TRICKLE, TRICKLE_SECONDS = 10, 40
 _DELAY = 1.0
 _FAIL_EVERY = 10
 
 
 async def end_to_end(lab: Lab) -> Runs:
-    traffic = Traffic(_WARM_UP + lab.size(RATE * SECONDS))
-    waiting = Traffic(lab.size(RETRIES), first=len(traffic.bodies))
-    retries = waiting.records(attempt=4, due=time.time() + 3600)
-    places = {body: place for place, body in reversed(list(enumerate(traffic.bodies)))}
-
-    async def run(*, with_retries: bool) -> Figures:
-        async with Stream.holding(lab.stack.nats_url) as source, fed_by(lab, source) as site:
-            if with_retries:
-                await site.write(site.topics.retries[site.plan.schedule.topic_for(120)], retries)
-            await (worker := site.worker()).ready()
-            await worker.reaches("streamapp_bridge_up", 1)
-            count = len(waiting.bodies) * with_retries
-            await worker.reaches("streamapp_retries_waiting", count)
-            cpu = worker.cpu()
-            began = await steadily(traffic.bodies, source.append, RATE)
-            cpu = worker.cpu() - cpu
-            await lab.race(worker, site.output.count, len(traffic.distinct), len(traffic.bodies))
-            await worker.reaches("streamapp_retries_waiting", count)
-            stored = await site.verify_telegrams(traffic.rows)
-        # From when it should have been sent, so that a stalled sender hides no delay.
-        delays = [
-            stored[name] - began - places[body] / RATE
-            for name, body in traffic.distinct.items()
-            if places[body] >= _WARM_UP
-        ]
-        return percentiles(delays) | {"cpu_us": cpu / len(traffic.bodies) * 1e6}
-
+    run = partial(at_a_rate, lab, RATE, SECONDS)
     return await lab.alternate(
-        {
-            "no retries": partial(run, with_retries=False),
-            "retries waiting": partial(run, with_retries=True),
-        }
+        {"no retries": run, "retries waiting": partial(run, retries=lab.size(RETRIES))}
     )
+
+
+async def in_a_trickle(lab: Lab) -> Runs:
+    return await lab.alternate({"streamapp": partial(at_a_rate, lab, TRICKLE, TRICKLE_SECONDS)})
+
+
+async def at_a_rate(lab: Lab, rate: int, seconds: int, retries: int = 0) -> Figures:
+    """The delays of the first second, in which connections are opened, are not counted."""
+    traffic = Traffic(rate + lab.size(rate * seconds))
+    waiting = Traffic(retries, first=len(traffic.bodies)).records(attempt=4, due=time.time() + 3600)
+    places = {body: place for place, body in reversed(list(enumerate(traffic.bodies)))}
+    async with Stream.holding(lab.stack.nats_url) as source, fed_by(lab, source) as site:
+        await site.write(site.topics.retries[site.plan.schedule.topic_for(120)], waiting)
+        await (worker := site.worker()).ready()
+        await worker.reaches("streamapp_bridge_up", 1)
+        await worker.reaches("streamapp_retries_waiting", retries)
+        cpu = worker.cpu()
+        began = await steadily(traffic.bodies, source.append, rate)
+        await lab.race(worker, site.output.count, len(traffic.distinct), len(traffic.bodies))
+        cpu = worker.cpu() - cpu
+        await worker.reaches("streamapp_retries_waiting", retries)
+        stored = await site.verify_telegrams(traffic.rows)
+    # From when it should have been sent, so that a stalled sender hides no delay.
+    delays = [
+        stored[name] - began - places[body] / rate
+        for name, body in traffic.distinct.items()
+        if places[body] >= rate
+    ]
+    return percentiles(delays) | {"cpu_us": cpu / len(traffic.bodies) * 1e6}
 
 
 async def lateness(lab: Lab) -> Runs:

@@ -8,6 +8,8 @@ from pathlib import Path
 from dbos import DBOS, KafkaMessage, SQLAlchemyDatasource
 from sqlalchemy import text
 
+from benchmarks.bench.peers import garbage
+
 SITE = tomllib.loads(Path("streamapp.toml").read_text())
 URL = SITE["postgres"]["url"].replace("postgresql:", "postgresql+psycopg:")
 INSERT = text("INSERT INTO events (number, key) VALUES (:number, :key)")
@@ -40,5 +42,6 @@ def handle(message: KafkaMessage) -> None:
     insert(json.loads(message.value))
 
 
+garbage.collect_as_the_worker_does()
 DBOS.launch()
 threading.Event().wait()

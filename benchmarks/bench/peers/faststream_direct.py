@@ -3,6 +3,7 @@
 import uvloop
 from faststream import FastStream
 
+from benchmarks.bench.peers import garbage
 from benchmarks.bench.peers.faststream_nats import batches, broker, store_and_publish
 
 
@@ -11,4 +12,5 @@ async def handle(bodies) -> None:
     await store_and_publish(bodies)
 
 
+garbage.collect_as_the_worker_does()
 uvloop.run(FastStream(broker, logger=None).run())

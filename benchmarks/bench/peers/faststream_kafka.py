@@ -9,7 +9,7 @@ from faststream import AckPolicy, FastStream
 from faststream.kafka import KafkaBroker
 
 from agents.telegrams.reading import order_key
-from benchmarks.bench.peers import job
+from benchmarks.bench.peers import garbage, job
 from benchmarks.bench.peers.faststream_nats import (
     BATCH,
     as_bytes,
@@ -54,4 +54,5 @@ async def main() -> None:
     await FastStream(broker, logger=None).run()
 
 
+garbage.collect_as_the_worker_does()
 uvloop.run(main())

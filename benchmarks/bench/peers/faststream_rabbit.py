@@ -6,7 +6,7 @@ from faststream.kafka import KafkaBroker
 from faststream.rabbit import Channel, RabbitBroker, RabbitQueue
 
 from agents.telegrams.reading import order_key
-from benchmarks.bench.peers import job
+from benchmarks.bench.peers import garbage, job
 
 rabbit = RabbitBroker(job.SITE["rabbitmq"]["url"], logger=None)
 kafka = KafkaBroker(job.BROKERS, acks="all", max_batch_size=1_000_000, linger_ms=5, logger=None)
@@ -27,4 +27,5 @@ async def bridge(body) -> None:
     await kafka.publish(body, job.INPUT_TOPIC, key=order_key(body))
 
 
+garbage.collect_as_the_worker_does()
 uvloop.run(FastStream(rabbit, logger=None, on_startup=[kafka.connect]).run())

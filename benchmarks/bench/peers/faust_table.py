@@ -7,7 +7,7 @@ import time
 import faust
 import uvloop
 
-from benchmarks.bench.peers import job
+from benchmarks.bench.peers import garbage, job
 
 KEYS = int(sys.argv[1])
 
@@ -62,4 +62,5 @@ async def report() -> None:
     print("RESTORED", KEYS - UNTIMED, ended - began, cpu - cpu_before, held, flush=True)
 
 
+garbage.collect_as_the_worker_does()
 faust.Worker(app, loop=app.loop, loglevel="warning").execute_from_commandline()

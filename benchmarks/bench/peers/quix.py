@@ -4,7 +4,7 @@ import uvloop
 from quixstreams import Application, State
 from quixstreams.sinks import BatchingSink, SinkBatch
 
-from benchmarks.bench.peers import job
+from benchmarks.bench.peers import garbage, job
 from streamapp import Message
 
 BATCH = 5000
@@ -44,4 +44,5 @@ app = Application(
 topic = app.topic(job.INPUT_TOPIC, value_deserializer="bytes")
 frame = app.dataframe(topic).apply(read, expand=True, metadata=True)
 frame.filter(is_new, stateful=True).sink(Rows())
+garbage.collect_as_the_worker_does()
 app.run()

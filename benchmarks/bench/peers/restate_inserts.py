@@ -11,6 +11,8 @@ import asyncpg
 import restate
 import uvloop
 
+from benchmarks.bench.peers import garbage
+
 SITE = tomllib.loads(Path("streamapp.toml").read_text())
 INSERT = "INSERT INTO events (number, key) VALUES ($1, $2) ON CONFLICT (number) DO NOTHING"
 
@@ -32,4 +34,5 @@ async def main() -> None:
     await restate.serve(restate.app([events]), host="127.0.0.1", port=int(sys.argv[1]))
 
 
+garbage.collect_as_the_worker_does()
 uvloop.run(main())

@@ -6,7 +6,7 @@ import time
 import nats
 import uvloop
 
-from benchmarks.bench.peers import job
+from benchmarks.bench.peers import garbage, job
 
 _EXISTS = "SELECT true FROM aviation.telegrams WHERE message_id = $1 AND date_time = $2 LIMIT 1"
 # Our batch statement would only slow it down, so it gets a plain one.
@@ -52,4 +52,5 @@ async def main() -> None:
                     await message.ack()
 
 
+garbage.collect_as_the_worker_does()
 uvloop.run(main())

@@ -4,18 +4,11 @@ Earlier releases run this module too, so it uses only what they have.
 """
 
 import asyncio
-from pathlib import Path
 
-from prometheus_client import Gauge
-
-import streamapp
-from benchmarks.bench.pipelines import calls
+from benchmarks.bench.pipelines import calls, origin  # noqa: F401
 from streamapp import DependencyDown, Message, PermanentError, Pipeline, TransientError
 
 RETRY_AFTER = 5.0
-
-_CODE = Gauge("bench_code", "Where streamapp was imported from", ["directory"])
-_CODE.labels(Path(streamapp.__file__).parents[1]).set(1)
 
 
 def identity(message: Message) -> tuple[int]:

@@ -6,6 +6,7 @@ import contextlib
 from prometheus_client import Gauge
 
 from agents.telegrams.pipeline import Settings, build
+from benchmarks.bench.pipelines import origin  # noqa: F401
 
 __all__ = ["Settings", "build"]
 
