@@ -60,7 +60,7 @@ def _counts(sent: Sent, seen: Seen) -> dict[str, int]:
         "repeated publishes": len(seen.published) - len(set(seen.published)),
         "retries": len(seen.retries),
         "messages dead": len(dead),
-        "of which unclear ticket creations": len({it.number for it in letters if is_unclear(it)}),
+        "of which unclear writes to the desk": len({it.number for it in letters if is_unclear(it)}),
         "dead letters of a further delivery": len(letters) - len(dead),
     }
 
