@@ -97,7 +97,8 @@ class Reader:
         values = {field: self._text(message, field) for field in self._rules}
         for field, value in values.items():
             if value and value.casefold() not in self._rules[field]:
-                return f"its {field} is {value[:100]}, which rules.{field} does not list"
+                allowed = ", ".join(sorted(self._rules[field])).upper()
+                return f"its {field} is {value[:100]}, and rules.{field} allows {allowed}"
         # Filtering on a missing field would let one wrong setting drop every alarm in silence.
         for field, value in values.items():
             if not value:

@@ -9,7 +9,7 @@ from agents.alarms.desks.rt import RtDesk
 from agents.alarms.settings import Settings
 from streamapp import SetupError
 
-_METHODS = {
+_METHODS: dict[str, tuple[str, ...]] = {
     "resolve": ("ticket_state", "resolve"),
     "reopen": ("ticket_state", "reopen"),
     "priority": ("ticket_state", "prioritise"),
