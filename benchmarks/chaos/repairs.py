@@ -7,8 +7,10 @@ import asyncio
 import contextlib
 import json
 import time
+from collections import defaultdict
 from collections.abc import AsyncIterator
 from pathlib import Path
+from typing import Literal
 
 from benchmarks.chaos.history import History, Kind, Repair
 from benchmarks.chaos.orders import number_in
@@ -27,8 +29,7 @@ async def operate(config: Path, history: History) -> None:
         while "orders" in history.sent:
             await asyncio.sleep(_PAUSE)
             with contextlib.suppress(DependencyDown):
-                for entry in reversed((await letters.page(Filter(pipeline="orders"))).entries):
-                    await _repair(letters, entry.id, history)
+                await _repair(letters, history)
 
 
 async def unsettled(config: Path) -> list[tuple[int, str]]:
@@ -52,16 +53,27 @@ async def _dead_letters(config: Path) -> AsyncIterator[DeadLetters]:
         await kafka.close()
 
 
-async def _repair(letters: DeadLetters, id: str, history: History) -> None:
-    body = await letters.body(await letters.get(id))
-    number, entry = number_in(body), Filter(pipeline="orders", ids=(id,))
-    if history.sent["orders"].kinds[number] != Kind.POISON:
-        history.repairs.setdefault(number, Repair("redrive", time.time()))
-        await letters.redrive(entry, by="operator")
-    elif number % 4 < 2:
-        history.repairs.setdefault(number, Repair("edit", time.time()))
+async def _repair(letters: DeadLetters, history: History) -> None:
+    """All that is open, in bulk where that can be: one at a time would fall behind the traffic."""
+    chosen: defaultdict[str, dict[str, str]] = defaultdict(dict)
+    for entry in [json.loads(line) async for line in letters.export(Filter(pipeline="orders"))]:
+        number = number_in(entry["body"].encode())
+        repair = Repair(_verb(history.sent["orders"].kinds[number], number), time.time())
+        chosen[history.repairs.setdefault(number, repair).verb][entry["id"]] = entry["body"]
+
+    def entries(*ids: str) -> Filter:
+        return Filter(pipeline="orders", ids=ids)
+
+    if ids := chosen["discard"]:
+        await letters.discard(entries(*ids), by="operator", reason="beyond repair")
+    if ids := chosen["redrive"]:
+        await letters.redrive(entries(*ids), by="operator")
+    for id, body in chosen["edit"].items():
         edited = json.loads(body) | {"cents": 1, "edited": True}
-        await letters.redrive(entry, by="operator", body=json.dumps(edited).encode())
-    else:
-        history.repairs.setdefault(number, Repair("discard", time.time()))
-        await letters.discard(entry, by="operator", reason="beyond repair")
+        await letters.redrive(entries(id), by="operator", body=json.dumps(edited).encode())
+
+
+def _verb(kind: int, number: int) -> Literal["redrive", "edit", "discard"]:
+    if kind != Kind.POISON:
+        return "redrive"
+    return "edit" if number % 8 in (2, 3) else "discard"
