@@ -12,14 +12,15 @@ from rich.console import Group
 from rich.table import Table
 from rich.text import Text
 
+from benchmarks.chaos.alarm_checks import refirings
 from benchmarks.chaos.checker import ANOMALIES, Anomaly, is_unclear
-from benchmarks.chaos.history import PIPELINES, Ack, Fault, History, Kind, Seen, Sent
+from benchmarks.chaos.history import Ack, Fault, History, Kind, Seen, Sent
 from benchmarks.chaos.recovery import Recovery, recoveries
 from benchmarks.chaos.run import Options
 
 Result: TypeAlias = dict[str, Any]
 
-FORMAT = 1
+FORMAT = 2
 _EXAMPLES = 10
 
 
@@ -34,12 +35,12 @@ def result(
         "v": FORMAT,
         **asdict(options),
         "seconds": round(history.end - history.start, 1),
-        "counts": {name: _counts(history.sent[name], seen[name]) for name in PIPELINES},
+        "counts": {name: _counts(sent, seen[name]) for name, sent in history.sent.items()},
+        "repairs": Counter(repair.verb for repair in history.repairs.values()),
         "faults": [_fault(fault, history.start, found) for fault in history.faults],
-        "unplanned_exits": history.exits,
         "anomalies": {name: len(details) for name, details in examples.items()},
         "examples": {name: details[:_EXAMPLES] for name, details in examples.items()},
-        "timeline": {name: _timeline(history, name, seen[name]) for name in PIPELINES},
+        "timeline": {name: _timeline(history, name, seen[name]) for name in seen},
     }
 
 
@@ -51,11 +52,15 @@ def _counts(sent: Sent, seen: Seen) -> dict[str, int]:
         **{f"publishes {ack.name.lower()}": sent.publishes[ack] for ack in reversed(Ack)},
         "duplicates sent": sent.publishes.total() - len(sent),
         "input records": len(seen.entered),
-        "rows or tickets": len(seen.effects),
+        "rows, tickets and comments": len(seen.effects),
+        "comments for a further delivery": len(seen.effects) - len(set(seen.effects))
+        if seen.tickets
+        else 0,
+        "alarms that rose, cleared and fired again": refirings(sent, seen) if seen.tickets else 0,
         "repeated publishes": len(seen.published) - len(set(seen.published)),
         "retries": len(seen.retries),
         "messages dead": len(dead),
-        "of which unclear ticket creations": len({it.number for it in letters if is_unclear(it)}),
+        "of which unclear writes to the desk": len({it.number for it in letters if is_unclear(it)}),
         "dead letters of a further delivery": len(letters) - len(dead),
     }
 
@@ -99,28 +104,36 @@ def _runs(results: Sequence[Result]) -> Table:
             round(sum(run["seconds"] for run in runs)),
             sum(it["distinct messages confirmed"] for run in runs for it in run["counts"].values()),
             sum(len(run["faults"]) for run in runs),
-            sum(len(run["unplanned_exits"]) for run in runs),
             sum(sum(run["anomalies"].values()) for run in runs),
         ]
 
-    rows = [[f"seed {it['seed']}, {it['profile']}, {it['desk']}", *figures([it])] for it in results]
+    def name(run: Result) -> str:
+        return f"seed {run['seed']}, {run['profile']}, {run['desk']}{', upgrade' * run['upgrade']}"
+
+    rows = [[name(it), *figures([it])] for it in results]
     if len(results) > 1:
         rows.append(["all", *figures(results)])
-    return _table(["Run", "Seconds", "Messages", "Faults", "Unplanned exits", "Anomalies"], rows)
+    return _table(["Run", "Seconds", "Messages", "Faults", "Anomalies"], rows)
 
 
 def _messages(results: Sequence[Result]) -> Table:
+    runs = defaultdict(list)
+    for each in results:
+        for pipeline in each["counts"]:
+            runs[pipeline].append(each)
     rows = [
-        [label, *(sum(it["counts"][name][label] for it in results) for name in PIPELINES)]
-        for label in results[0]["counts"][PIPELINES[0]]
+        [label, *(sum(it["counts"][name][label] for it in own) for name, own in runs.items())]
+        for label in results[0]["counts"]["telegrams"]
     ]
     # What a backlog kept until the drain has met fewer faults than the rest.
     before_the_drain = (
-        sum(sum(it["timeline"][name]["finished"][: int(it["seconds"])]) for it in results)
-        for name in PIPELINES
+        sum(sum(it["timeline"][name]["finished"][: int(it["seconds"])]) for it in own)
+        for name, own in runs.items()
     )
     rows.append(["finished before the drain", *before_the_drain])
-    return _table(["Count", *map(str.capitalize, PIPELINES)], rows)
+    for verb, count in sorted(sum((Counter(it["repairs"]) for it in results), Counter()).items()):
+        rows.append([f"operator's {verb}s", *(count if name == "orders" else "" for name in runs)])
+    return _table(["Count", *map(str.capitalize, runs)], rows)
 
 
 def _faults(faults: Sequence[Mapping[str, Any]]) -> Table:
@@ -144,7 +157,7 @@ def _verdict(results: Sequence[Result]) -> list[Table | Text]:
     lines = [
         f"seed {it['seed']}: {name}: {detail}"
         for it in results
-        for name, details in (it["examples"] | {"unplanned": it["unplanned_exits"]}).items()
+        for name, details in it["examples"].items()
         for detail in details
     ]
     lines.append("FAILED" if any(it["anomalies"] for it in results) else "PASSED")
