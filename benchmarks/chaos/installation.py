@@ -6,37 +6,71 @@ import sys
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import tomli_w
+from aiokafka.admin import NewTopic
 
-from benchmarks.chaos import alarms, telegrams
+from benchmarks.chaos import alarms, orders, shop, telegrams
 from benchmarks.chaos.jetstream import connect
-from benchmarks.chaos.servers import Servers
-from benchmarks.chaos.workers import environment
+from benchmarks.chaos.servers import ROLE, Servers
+from benchmarks.chaos.workers import TODAY, environment
 from streamapp.errors import SetupError
 
 # The telegrams' default schedule, 275 s, would outlast any outage that a run has time for.
-DELAYS = {"telegrams": [1.0, 3.0, 8.0, 8.0], "alarms": [1.0, 2.0, 4.0, 8.0, 16.0]}
+DELAYS = {
+    "telegrams": [1.0, 3.0, 8.0, 8.0],
+    "alarms": [1.0, 2.0, 4.0, 8.0, 16.0],
+    "orders": [0.5, 1.0, 1.0],
+}
+_ORDERS = {
+    "module": shop.__name__,
+    "topic": orders.TOPIC,
+    "retry": {"backoff": DELAYS["orders"], "max_deliver": len(DELAYS["orders"]) + 1},
+    "timeout": 7,  # so that a freeze outlasts a transaction, and a long lock all the attempts
+    "lanes": {"max_hold": 45},  # in the drain, a lane may have only failing events to probe with
+}
+_LIFE = {
+    "on_clear": "resolve",
+    "on_escalate": "priority",
+    "on_refire": "reopen",
+    "priorities": alarms.PRIORITIES,
+}
 
 _MAINTENANCE_BEGAN = datetime(2020, 1, 1, tzinfo=UTC)
+_ROLE = f"""
+    CREATE ROLE {ROLE} LOGIN PASSWORD '%s';
+    GRANT CREATE ON DATABASE postgres TO {ROLE};
+    GRANT CREATE ON SCHEMA public TO {ROLE};
+"""
 _ALARM = "INSERT INTO dashboard_alarm (id, flaky, ticket_ref) VALUES ($1, $2, $3)"
 _PLAN = "INSERT INTO desk_tickets (subject, starts, services) VALUES ('Planned work', $1, $2)"
 
 
-async def install(servers: Servers, directory: Path, alarm_feed: alarms.Alarms) -> Path:
-    """Return the settings file."""
+async def install(
+    servers: Servers, directory: Path, alarm_feed: alarms.Alarms, release: Path | None
+) -> Path:
+    """Return the settings file. With a release, it is that one's installation, with nothing new."""
     config = directory / "streamapp.toml"
-    config.write_text(tomli_w.dumps(_settings(servers)))
+    config.write_text(tomli_w.dumps(_settings(servers, new=not release)))
 
     async with connect(servers.stack.nats_url) as nats:
         # The shortest window there is: the usual one would hide the repeats that we want to see.
         output = {"subjects": [telegrams.OUTPUT_SUBJECT], "duplicate_window": 100_000_000}
         await nats.api(f"STREAM.CREATE.{telegrams.OUTPUT}", name=telegrams.OUTPUT, **output)
 
+    async with servers.kafka.admin() as admin:
+        replicas = len(servers.named("kafka"))
+        await admin.create_topics([NewTopic(orders.TOPIC, orders.TOPIC_PARTITIONS, replicas)])
+    async with servers.queue(shop.RECEIPTS):
+        pass
+    async with servers.database() as database:
+        await database.execute(_ROLE % urlsplit(servers.stack.postgres_url).password)
+
     provision = await asyncio.to_thread(
         subprocess.run,
         [Path(sys.executable).with_name("streamapp"), "provision"],
-        env=environment(config),
+        env=environment(release or TODAY, config),
         capture_output=True,
         text=True,
     )
@@ -54,7 +88,7 @@ async def install(servers: Servers, directory: Path, alarm_feed: alarms.Alarms) 
     return config
 
 
-def _settings(servers: Servers) -> dict[str, Any]:
+def _settings(servers: Servers, *, new: bool) -> dict[str, Any]:
     urls = {name: [proxy.url for proxy in proxies] for name, proxies in servers.proxies.items()}
     desk: dict[str, Any] = {}
     if servers.rt:
@@ -70,6 +104,7 @@ def _settings(servers: Servers) -> dict[str, Any]:
         "rabbitmq": {"url": urls["rabbitmq"][0]},
         "pipelines": {
             "telegrams": {"subject": telegrams.SUBJECT},
-            "alarms": {"dashboard": {"create": True}, **desk},
+            "alarms": {"dashboard": {"create": True}, **desk, **(_LIFE if new else {})},
+            **({"orders": _ORDERS} if new else {}),
         },
     }
