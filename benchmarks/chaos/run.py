@@ -15,18 +15,21 @@ from benchmarks.chaos.faults import Missed, inject
 from benchmarks.chaos.history import Fault, History, Seen
 from benchmarks.chaos.installation import DELAYS, install
 from benchmarks.chaos.observe import observe
+from benchmarks.chaos.orders import Orders
 from benchmarks.chaos.recovery import after_round
+from benchmarks.chaos.repairs import operate
 from benchmarks.chaos.servers import Servers
 from benchmarks.chaos.telegrams import Telegrams
-from benchmarks.chaos.traffic import flow
+from benchmarks.chaos.traffic import Feed, flow
 from benchmarks.chaos.workers import Fleet
+from tests.releases.conftest import RELEASES, unpack
 
 log = logging.getLogger("chaos")
 
-FAULTS_A_MINUTE = 15
-"""At most. Time that recoveries leave over goes to the backlog."""
 _BREATH = 2.0
 """The least time of undisturbed work between rounds."""
+_ORDERS_SHARE, _FEWEST_ORDERS = 1 / 25, 25
+"""An order event is a transaction of its own, and costs as much as a dozen telegrams."""
 _RESUME_LIMIT = 120.0
 _DRAIN_LIMIT = 300.0
 
@@ -38,37 +41,56 @@ class Options:
     rate: float
     profile: str = "single"
     desk: str = "rt"
+    upgrade: bool = False
+    pace: float = 15
+    """Faults a minute, at most. Time that recoveries leave over goes to the backlog."""
 
 
 async def run(options: Options, logs: Path) -> tuple[History, dict[str, Seen]]:
-    history = History({"telegrams": options.rate, "alarms": alarms.RATE}, DELAYS)
+    history = _blank_history(options)
     seed, seconds, sent = options.seed, options.minutes * 60, history.sent
     with tempfile.TemporaryDirectory(prefix="streamapp-chaos-") as scratch:
-        log.info("Starting the servers")
         directory, cluster = Path(scratch), options.profile == "cluster"
+        release = unpack(RELEASES[-1], directory / "release") if options.upgrade else None
+        log.info("Starting the servers")
         servers = Servers(directory, cluster=cluster, rt=options.desk == "rt")
         async with servers.running():
             stack = servers.stack
-            alarm_feed = alarms.Alarms(sent["alarms"], seed, seconds, stack.rabbitmq_url)
+            alarm_feed = alarms.Alarms(
+                sent["alarms"], seed, seconds, stack.rabbitmq_url, lives=not release
+            )
             telegrams = Telegrams(sent["telegrams"], seed, options.rate, seconds, stack.nats_url)
-            fleet = Fleet(await install(servers, directory, alarm_feed), logs, history)
+            feeds: list[Feed] = [telegrams, alarm_feed]
+            if "orders" in sent:
+                feeds.append(Orders(sent["orders"], seed, history.rates["orders"], servers.kafka))
+            config = await install(servers, directory, alarm_feed, release)
+            fleet = Fleet(release, config, logs, history)
             try:
                 await fleet.answering("/readyz")
                 async with asyncio.TaskGroup() as tasks:
                     history.start = time.time()
                     tasks.create_task(progress.watch(servers, history))
-                    for feed in (telegrams, alarm_feed):
-                        tasks.create_task(flow(feed, history))
+                    flows = [tasks.create_task(flow(feed, history)) for feed in feeds]
+                    operator = tasks.create_task(operate(config, history))
                     await _strike(options, servers, fleet, history)
                     history.end = time.time()
-                log.info("Draining")
-                await _drain(servers, history)
+                    log.info("Draining")
+                    await asyncio.wait(flows)
+                    await _drain(servers, history)
+                    operator.cancel()
                 await fleet.answering("/readyz")
                 await fleet.retire(signal.SIGTERM)
             finally:
                 await fleet.retire()
             log.info("Reading the results")
-            return history, await observe(servers, alarm_feed.ids)
+            return history, await observe(servers, config, sent, alarm_feed.numbers)
+
+
+def _blank_history(options: Options) -> History:
+    rates = {"telegrams": options.rate, "alarms": alarms.RATE}
+    if options.upgrade:
+        return History(rates, DELAYS, owed_faults={"upgrade", "rollback"})
+    return History(rates | {"orders": max(options.rate * _ORDERS_SHARE, _FEWEST_ORDERS)}, DELAYS)
 
 
 async def _strike(options: Options, servers: Servers, fleet: Fleet, history: History) -> None:
@@ -85,9 +107,11 @@ async def _strike(options: Options, servers: Servers, fleet: Fleet, history: His
 
     end = history.start + options.minutes * 60
     targets = ["worker", *sorted(servers.proxies)]
-    rounds = schedule.rounds(options.seed, targets, cluster=options.profile == "cluster")
+    rounds = schedule.rounds(
+        options.seed, targets, cluster=options.profile == "cluster", upgrade=options.upgrade
+    )
     for number, steps in enumerate(rounds):
-        paced = history.start + len(history.faults) * 60 / FAULTS_A_MINUTE
+        paced = history.start + len(history.faults) * 60 / options.pace
         began = max(paced, time.time() + _BREATH)
         if began + max(step.after + step.seconds for step in steps) > end:
             if began + schedule.LONG_OUTAGE / 3 > end:
@@ -117,7 +141,7 @@ async def _resumed(history: History, number: int) -> bool:
             return False
         await asyncio.sleep(0.1)
     for it in after_round(history, number):
-        log.info("  %s resumed after %.1f s, %s last", it.lane.pipeline, it.seconds, it.lane.name)
+        log.info("  %s resumed after %.1f s, %s last", it.track.pipeline, it.seconds, it.track.name)
     return True
 
 
