@@ -6,7 +6,15 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from streamapp.records import ENVELOPE_HEADER, PARKED_HEADER, VERSION, Headers, Outgoing, Parked
+from streamapp.records import (
+    ENVELOPE_HEADER,
+    PARKED_HEADER,
+    VERSION,
+    Headers,
+    Outgoing,
+    Parked,
+    encode,
+)
 
 _decode = msgspec.json.Decoder(Parked).decode
 _SIEVE = 2**18
@@ -164,6 +172,12 @@ class ParkedStore:
         """A page of all keys, or of those whose first entry is in that lane."""
         where = "WHERE keys.key > ?1 AND (?3 IS NULL OR keys.lane = ?3)"
         return self._heads(f"{where} ORDER BY keys.key LIMIT ?2", after, limit, lane)
+
+    def heads_of(self, key: bytes, after: bytes, limit: int) -> list[Head]:
+        """A page of an order key's lines: its own, and one for each entry that is `aside`."""
+        where = "WHERE keys.key > ?1 AND keys.key IN (?3, CAST(keys.id AS BLOB))"
+        clause = f"{where} AND instr(parked, ?4) ORDER BY keys.key LIMIT ?2"
+        return self._heads(clause, after, limit, key, b'"key":' + encode(key))
 
     def deepest(self, limit: int) -> list[Head]:
         """Of the keys that wait for a retry or a dead letter."""

@@ -2,10 +2,8 @@
 
 import asyncio
 import contextlib
-import math
 from collections.abc import Iterator, Sequence
 
-from streamapp import clock
 from streamapp.delivery.intake import Intake
 from streamapp.delivery.item import Item
 from streamapp.delivery.parked_store import ParkedStore, Stored
@@ -28,7 +26,10 @@ _OUTCOMES = {
 
 
 class Acting:
-    """One question's work. The originals stay where they are, and markers make them void."""
+    """One question's work, on what has waited since its ``before``.
+
+    The originals stay where they are, and markers make them void.
+    """
 
     def __init__(self, intake: Intake, question: Question, answer: Answer) -> None:
         self._intake = intake
@@ -36,7 +37,6 @@ class Acting:
         self._delivery = intake.partition.delivery
         self._question = question
         self._answer = answer
-        self._began = min(clock.now(), question.before or math.inf)
         self._unfinished: list[Item] = []
         self._verdict = None
         if question.verb == "give_up":
@@ -66,12 +66,14 @@ class Acting:
             return  # only retries without an entry have one
         if question.id:
             yield [entry] if (entry := store.get(question.id)) else []
-        elif question.key is not None:
-            yield [head.entry] if (head := store.head(question.key)) else []
-        else:
-            while heads := store.heads(after, PAGE, question.lane or None):
-                yield [head.entry for head in heads]
-                after = heads[-1].entry.key
+            return
+        while heads := (
+            store.heads(after, PAGE, question.lane or None)
+            if question.key is None
+            else store.heads_of(question.key, after, PAGE)
+        ):
+            yield [head.entry for head in heads]
+            after = heads[-1].entry.line
 
     async def _run_parked(
         self, store: ParkedStore, releaser: Releaser, entries: list[Parked]
@@ -82,7 +84,7 @@ class Acting:
                 self._count("blocked")
             elif lanes.is_paused(entry.lane):
                 self._count("paused")
-            elif store.first(entry.key) != entry.id:
+            elif store.first(entry.line) != entry.id:
                 self._count("behind")
             else:
                 self._probe(entry.lane, releaser)
@@ -106,7 +108,7 @@ class Acting:
             chosen = (stored for entry in entries for stored in _own(store, entry))
             return await self._feed_stored(releaser, chosen)
         # Otherwise a line's later pages would be released, and run, once its first is dead.
-        keys = [entry.key for entry in entries]
+        keys = [entry.line for entry in entries]
         store.set_released(keys, True)
         try:
             await self._feed_stored(
@@ -121,7 +123,7 @@ class Acting:
         size = 0
         for number, stored in enumerate(entries, 1):
             entry = stored.entry
-            meant = self._question.lane in ("", entry.lane) and entry.since <= self._began
+            meant = self._question.lane in ("", entry.lane) and entry.since <= self._question.before
             if meant and entry.state != "dead":
                 page.append(releaser.as_record(stored))
                 size += len(stored.body) + len(stored.envelope)
@@ -181,7 +183,7 @@ class Acting:
 
 def _own(store: ParkedStore, entry: Parked) -> list[Stored]:
     """The entry with its body, unless it has finished meanwhile."""
-    first = next(iter(store.line(entry.key, (entry.place, entry.id[:-1]))), None)
+    first = next(iter(store.line(entry.line, (entry.place, entry.id[:-1]))), None)
     return [first] if first and first.entry.id == entry.id else []
 
 

@@ -7,6 +7,8 @@ import time
 from collections.abc import Sequence
 from functools import partial
 
+from msgspec.structs import replace
+
 from streamapp import clock
 from streamapp.connections.kafka import Kafka
 from streamapp.connections.kafka.control import ControlTopic
@@ -76,6 +78,8 @@ class Answerer:
         if key not in self._begun and len(busy) >= _MOST_QUESTIONS:
             return
         begun = self._begun.setdefault(key, _Begun(runner))
+        if question.verb != "list":  # a partition's turn may come minutes later
+            question = replace(question, before=min(begun.came, question.before or begun.came))
         for number, intake in runner.intakes.items():
             scope = intake.partition.dispatcher.scope
             # An answer is also a claim, so that a partition's next owner does not act again.
@@ -147,6 +151,7 @@ class _Begun:
     def __init__(self, runner: PipelineRunner) -> None:
         self.runner = runner
         self.at = time.monotonic()
+        self.came = clock.now()
         self.partitions: set[int] = set()
         self.running = 0
         self.scans = asyncio.Semaphore(_SCANS)
@@ -161,13 +166,13 @@ def _record(question: Question, partition: int, answer: Answer) -> None:
             "lane": question.lane,
             "cause": question.cause,
         }
-        what = next((f"{kind} {name}" for kind, name in chosen.items() if name), "all that waits")
+        what = ", ".join(f"{kind} {name}" for kind, name in chosen.items() if name)
         counts = {**answer.outcomes, "lanes probed": len(answer.probed_lanes)}
         log.warning(
             "%s asked to %s %s in %s [%d] (%s): %s",
             question.by,
             verb,
-            what,
+            what or "all that waits",
             question.pipeline,
             partition,
             question.reason or "no reason given",

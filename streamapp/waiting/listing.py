@@ -57,8 +57,9 @@ async def list_waiting(
 
 def _parked(store: ParkedStore, lanes: Lanes, question: Question, limit: int) -> list[Waiter]:
     if question.key is not None:
-        line = islice(store.line(question.key), limit)
-        return [_entry(stored.entry, 1) for stored in line]
+        heads = store.heads_of(question.key, b"", limit)
+        own = (stored for head in heads for stored in store.line(head.entry.line))
+        return [_entry(stored.entry, 1) for stored in islice(own, limit)]
     lane = question.lane or None
     heads = store.heads(b"", limit, lane) if lane else store.deepest(limit)
     blocked = [_entry(*head) for head in heads if lane or head.entry.state in ("retry", "dead")]

@@ -6,9 +6,9 @@ from types import SimpleNamespace
 from unittest.mock import Mock
 
 from streamapp import clock
-from streamapp.connections.kafka.control import ControlTopic
-from streamapp.records import Answer
-from streamapp.waiting import new_question
+from streamapp.connections.kafka.control import ControlState, ControlTopic
+from streamapp.records import Answer, encode
+from streamapp.waiting import ask, effects_of, listing_of, new_question
 from streamapp.waiting.answering import Answerer
 from streamapp.waiting.exchange import FORGET
 from tests.isolation.support import LIFE
@@ -116,3 +116,40 @@ async def test_a_stale_or_claimed_question_is_not_acted_on_and_is_deleted(shop, 
     tidying = asyncio.create_task(answerer.tidy())
     await until_equal(left, [])
     tidying.cancel()
+
+
+async def test_a_retry_that_has_left_its_key_s_line_is_found_by_key_and_tried_once(shop, site):
+    """Under loose ordering, that is one which was parked for its lane before it failed."""
+    site.environment["LANES"] = "1"
+    worker = await site.worker()
+    await shop.set_faults({"paid": "fail"})
+    await site.cli("pause", "orders", "--lane", "acme")
+    await shop.send(["#1", "#2"], ["paid"], customer="acme")  # these sort before any id
+    await shop.until_waiting(acme=("paused_lane", 2))
+    await site.cli("resume", "orders", "--lane", "acme")
+    await shop.until_second_retry(worker, 2)
+
+    async def asked(verb, **selection):
+        question = new_question(verb, "orders", by="ann", reason="a test", **selection)
+        async with asyncio.timeout(60):
+            return (await ask(shop.kafka, [question]))[0]
+
+    assert [row.key for row in listing_of(await asked("list", key=b"#1")).waiting] == ["#1"]
+    assert effects_of(await asked("run")).outcomes == {"failed_again": 2}
+    assert effects_of(await asked("give_up", key=b"#1")).outcomes == {"dead": 1}
+    assert effects_of(await asked("give_up", lane="acme")).outcomes == {"dead": 1}
+    await shop.until_waiting()
+
+
+def test_every_partition_acts_only_on_what_waited_when_the_question_came(monkeypatch):
+    state, scope = ControlState(), Mock(revoked=False)
+    state["question/1"] = encode(new_question("give_up", "orders", by="ann", reason="a test"))
+    state.written["question/1"] = 1000
+    intake = Mock(**{"partition.dispatcher.scope": scope})
+    runner = SimpleNamespace(plan=SimpleNamespace(name="orders"), intakes={})
+    answerer = Answerer(Mock(), [runner], SimpleNamespace(state=state))
+    for number in (0, 1):
+        monkeypatch.setattr(clock, "now", lambda number=number: 1001 + number)
+        runner.intakes[number] = intake
+        answerer.look()
+    assert [call.args[0].args[1].before for call in scope.spawn.call_args_list] == [1001, 1001]
