@@ -6,7 +6,6 @@ import subprocess
 import sys
 import tomllib
 
-import aio_pika
 import nats
 import pytest
 from aiohttp.test_utils import TestServer
@@ -44,10 +43,7 @@ async def shop(site, billing, source, monkeypatch):
     for worker in site.workers:
         await worker.kill()  # It would create its queue or stream again.
     if source == "rabbitmq":
-        async with await aio_pika.connect(site.stack.rabbitmq_url) as connection:
-            channel = await connection.channel()
-            await channel.queue_delete(site.name)
-            await channel.exchange_delete(site.name)
+        await site.delete_queue()
     if source == "nats":
         async with await nats.connect(site.stack.nats_url) as client:
             await client.jetstream().delete_stream(site.name)

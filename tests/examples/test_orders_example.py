@@ -6,7 +6,6 @@ import subprocess
 import sys
 import tomllib
 
-import aio_pika
 import pytest
 
 from tests.support.site import ROOT
@@ -30,12 +29,7 @@ async def shop(site):
     (site.directory / "orders.py").write_text(source)
     (site.directory / "migrations").symlink_to(EXAMPLE / "migrations")
     yield site
-    for worker in site.workers:
-        await worker.kill()  # It would create its queue again.
-    async with await aio_pika.connect(site.stack.rabbitmq_url) as connection:
-        channel = await connection.channel()
-        await channel.queue_delete(site.name)
-        await channel.exchange_delete(site.name)
+    await site.delete_queue()
 
 
 async def test_events_apply_in_order_and_once_and_a_replay_rebuilds_them(shop):

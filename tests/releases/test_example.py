@@ -5,7 +5,6 @@ import subprocess
 import sys
 import tomllib
 
-import aio_pika
 import pytest
 from aiohttp.test_utils import TestServer
 
@@ -32,12 +31,7 @@ async def shop(site, example, billing):
     site.configure({"pipelines.orders": section})
     site.environment["PYTHONPATH"] += f":{example}"
     yield site
-    for worker in site.workers:
-        await worker.kill()  # It would create its queue again.
-    async with await aio_pika.connect(site.stack.rabbitmq_url) as connection:
-        channel = await connection.channel()
-        await channel.queue_delete(site.name)
-        await channel.exchange_delete(site.name)
+    await site.delete_queue()
 
 
 def test_its_own_tests_pass(example):

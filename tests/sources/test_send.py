@@ -1,6 +1,5 @@
 """``streamapp send`` with a subject and headers, through the brokers."""
 
-import aio_pika
 import nats
 import pytest
 
@@ -20,10 +19,7 @@ async def broker(request, site):
     else:
         configure(site, queue=site.name, exchange=site.name, routing_keys=[f"{site.name}.*"])
         yield
-        async with await aio_pika.connect(site.stack.rabbitmq_url) as connection:
-            channel = await connection.channel()
-            await channel.queue_delete(site.name)
-            await channel.exchange_delete(site.name)
+        await site.delete_queue()
 
 
 async def test_the_subject_and_headers_reach_the_pipeline(site, broker):

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import aio_pika
 import asyncpg
 import tomli_w
 from aiokafka import TopicPartition
@@ -145,6 +146,15 @@ class Site:
                 return not set(topics) & set(await admin.list_topics())
 
             await eventually(gone)
+
+    async def delete_queue(self):
+        """RabbitMQ's queue and exchange of this name. The workers would create them again."""
+        for worker in self.workers:
+            await worker.kill()
+        async with await aio_pika.connect(self.stack.rabbitmq_url) as connection:
+            channel = await connection.channel()
+            await channel.queue_delete(self.name)
+            await channel.exchange_delete(self.name)
 
     async def rewind(self):
         """Reset the stopped consumer group to the start of every topic, with Kafka's own tool."""
