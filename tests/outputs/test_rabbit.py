@@ -6,6 +6,7 @@ import aio_pika
 import pytest
 
 from streamapp import DependencyDown, Rabbit, TransientError
+from streamapp.connections.rabbitmq.link import Broker
 from streamapp.errors import Unavailable
 from streamapp.output import Send
 from tests.sources.rig import configure
@@ -74,7 +75,9 @@ async def test_a_full_queue_and_a_deleted_exchange_are_outages(site, ready, chan
     assert not await passes(output)
 
     await channel.exchange_delete(site.name)
-    errors = await asyncio.gather(*map(output.send, range(20)), return_exceptions=True)
+    errors = []
+    for _ in range(30):  # in some rounds the connection is lost just as a send ends
+        errors += await asyncio.gather(*map(output.send, range(20)), return_exceptions=True)
     assert all(isinstance(error, Unavailable) for error in errors), errors
     assert any("no exchange" in error.reason for error in errors)
     assert not await passes(output)
@@ -109,6 +112,32 @@ async def test_a_lost_confirm_is_an_outage_and_a_cancelled_send_harms_no_other(
         proxy.heal()
         await eventually(lambda: passes(output))
         await output.send(b"again")
+
+
+async def test_senders_share_one_attempt_to_connect_and_one_that_gave_up_sends_nothing(
+    site, ready, channel, monkeypatch
+):
+    output = await ready(Rabbit(site.name))
+    queue = await bound(site, channel)
+    await output.close()
+    connect, attempts = Broker.connect, []
+
+    async def when_told(broker):
+        attempts.append(asyncio.get_running_loop().create_future())
+        await attempts[-1]
+        return await connect(broker)
+
+    monkeypatch.setattr(Broker, "connect", when_told)
+    failing = asyncio.gather(*map(output.send, range(20)), return_exceptions=True)
+    (await eventually(lambda: attempts)).pop().set_exception(DependencyDown("rabbitmq", "silent"))
+    assert {type(error) for error in await asyncio.wait_for(failing, 10)} == {Unavailable}
+
+    abandoned, kept = (asyncio.create_task(output.send(body)) for body in (b"a", b"kept"))
+    await eventually(lambda: attempts)
+    abandoned.cancel()
+    attempts.pop().set_result(None)
+    await kept
+    assert [message.body for message in await drained(queue)] == [b"kept"]
 
 
 async def test_a_worker_holds_while_the_broker_is_away(site, channel):

@@ -135,7 +135,9 @@ class Link(TransportFactory):
         try:
             await asyncio.wait(either, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
         finally:
-            if unfinished := task.cancel():
+            # Not what `cancel` returns: that is False for a `gather` that is about to finish.
+            if unfinished := not task.done():
+                task.cancel()
                 self.wire.abort("no answer in time")
         if not (unfinished or task.cancelled()):
             try:

@@ -41,6 +41,7 @@ class Publisher:
         self._link: Link | None = None
         self._channels: dict[bool, AbstractChannel] = {}
         """By whether it has confirms. The other is transactional."""
+        self._attempts: dict[bool, asyncio.Task[tuple[Link, AbstractChannel]]] = {}
         self._opening = asyncio.Lock()
         self._probe: asyncio.Task[None] | None = None
         self._tasks: set[asyncio.Task[Any]] = set()
@@ -50,7 +51,8 @@ class Publisher:
             self._require_unblocked()
             for send in window:  # the limit may have been learnt since it was stored
                 verify(send, self.max_body)
-            await asyncio.shield(self._spawn(self._publish(window)))
+            link, channel = await self._channel(confirms=True)
+            await asyncio.shield(self._spawn(self._publish(link, channel, window)))
 
     async def probe(self) -> None:
         """Publish in a transaction, and roll it back: the broker judges it, and delivers nothing.
@@ -84,6 +86,16 @@ class Publisher:
             raise Unavailable(NAME, f"the broker blocks publishers ({reason}): clear its alarm")
 
     async def _channel(self, *, confirms: bool) -> tuple[Link, AbstractChannel]:
+        """One attempt serves all callers. In turns, the last would wait out all their timeouts."""
+        link, channel = self._link, self._channels.get(confirms)
+        if link and channel and not (link.wire.lost.done() or channel.is_closed):
+            return link, channel
+        attempt = self._attempts.get(confirms)
+        if attempt is None or attempt.done():
+            attempt = self._attempts[confirms] = self._spawn(self._reopen(confirms))
+        return await asyncio.shield(attempt)
+
+    async def _reopen(self, confirms: bool) -> tuple[Link, AbstractChannel]:
         async with self._opening:
             if self._link is None or self._link.wire.lost.done():
                 if self._link:
@@ -107,9 +119,7 @@ class Publisher:
             if _KEY_DENIED not in str(refusal):  # which says nothing of the keys that are in use
                 raise
 
-    async def _publish(self, window: Sequence[Send]) -> None:
-        link, channel = await self._channel(confirms=True)
-
+    async def _publish(self, link: Link, channel: AbstractChannel, window: Sequence[Send]) -> None:
         errors: list[Exception] = []
 
         async def publish(send: Send) -> None:
