@@ -58,7 +58,7 @@ async def test_an_operator_clears_four_causes_by_keyboard_and_mouse(site):
         await press(page, "link", "See what is open")
 
         # By mouse: an edit, which keeps the line ends and control characters
-        await page.get_by_role("link", name=re.compile("ARR field 17")).click()
+        await page.get_by_role("link", name=re.compile("^Unreadable: ARR field")).click()
         await page.get_by_role("table").get_by_role("link").click()
         await expect(page.get_by_role("region", name="Body")).to_contain_text("SOHZCZC")
         await page.get_by_role("link", name="Edit and redrive").click()

@@ -94,7 +94,9 @@ async def test_a_body_is_edited_in_a_file_or_an_editor(rig):
     original = (await rig.dlq("show", first.id, "--body")).stdout
     (rig.site.directory / "fixed.json").write_text(original.replace("1", '"é"'), "utf-16")
     redrive = ("redrive", first.id, "--body-file", "fixed.json")
-    assert "accepted: é" in (await rig.dlq(*redrive)).stdout
+    edited = await rig.dlq(*redrive)
+    assert "accepted: é" in edited.stdout and "id: 1 -> é" in edited.stdout
+    assert "Warning: Its identity changes from 1 to é" in edited.stderr
     assert "already redriven" in (await rig.dlq(*redrive, expect=1)).stdout
 
     rig.site.environment["VISUAL"] = "true"
