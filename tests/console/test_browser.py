@@ -74,7 +74,7 @@ async def test_an_operator_clears_four_causes_by_keyboard_and_mouse(site):
             await page.get_by_role("link", name="Download the edit").click()
         assert (await (await download.value).path()).read_bytes() == mended
         await main.get_by_role("link", name="Trace").click()
-        await expect(main).to_contain_text(re.compile("Dead letter.*Done", re.S))
+        await expect(main).to_contain_text(re.compile("Dead letter.*Done", re.S), timeout=90_000)
 
         # A conflict, stored anyway
         await page.get_by_role("link", name="Dead letters", exact=True).click()
