@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from streamapp.cli.options import json_option
-from streamapp.cli.shared import print_json, print_table, run
+from streamapp.cli.shared import print_json, print_table, quiet_logs, run
 from streamapp.errors import SetupError
 from streamapp.provision import inspect
 from streamapp.settings.load import DEFAULT_FILE, load
@@ -42,6 +42,7 @@ def up(directory: Path, as_json: bool) -> None:
 
     If ./streamapp.toml names DIR as its `stack`, that file's pipelines are provisioned instead.
     """
+    quiet_logs()
     servers = Stack(directory)
     servers.up()
     config = write_settings(servers)
@@ -104,7 +105,7 @@ def _existing(directory: Path) -> Stack:
 @click.command()
 @click.option("--keep", is_flag=True, help="Leave the servers and a worker running afterwards.")
 def demo(keep: bool) -> None:
-    """Watch both pipelines survive an outage and a killed worker, on real servers."""
+    """Watch a blocked order, an outage and a killed worker lose nothing, on real servers."""
     from streamapp.demo import play
 
     for number in (signal.SIGTERM, signal.SIGHUP):  # the servers would outlive a plain death

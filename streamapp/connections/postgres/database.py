@@ -3,11 +3,11 @@
 import asyncio
 import inspect
 import time
-from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 from weakref import WeakSet
 
 import asyncpg
@@ -22,6 +22,8 @@ from streamapp.connections.postgres.server import Server, server_for
 from streamapp.dependency import Dependency, Finding, refuse_in_a_replay
 from streamapp.errors import DependencyDown, SetupError, TransientError
 from streamapp.settings.model import PostgresSettings, Settings
+
+_T = TypeVar("_T")
 
 POOL_SECONDS = 60.0
 
@@ -53,6 +55,7 @@ class Postgres(Dependency):
         self._url = SecretStr(url) if isinstance(url, str) else url
         self._migrations = _locate(Path(migrations)) if migrations else None
         self._pipeline = ""
+        self._sharers: set[str] = set()
         self._schemas: dict[Path, Schema] = {}
         self._settings: PostgresSettings | None = None
         self._linked: _Link | None = None
@@ -68,6 +71,7 @@ class Postgres(Dependency):
                 raise SetupError(f"pipeline {pipeline} needs PostgreSQL: set postgres.url")
             self._adopt(settings.postgres)
         if self._migrations:
+            self._sharers.add(pipeline)
             self._schemas[self._migrations] = Schema(self._migrations, pipeline, self.name)
         self._export_metrics()
 
@@ -132,7 +136,7 @@ class Postgres(Dependency):
         finally:
             self._slots.release()
             self._in_use -= 1
-            metrics.DATABASE_SECONDS.labels(*self._labels).observe(time.monotonic() - started)
+            metrics.DATABASE_SECONDS.labels(*self._labels).add(time.monotonic() - started)
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[asyncpg.Connection]:
@@ -145,20 +149,22 @@ class Postgres(Dependency):
                 yield connection
 
     async def execute(self, query: str, *args: object) -> str:
-        async with self.connection() as connection:
-            return await connection.execute(query, *args)
+        return await self._run(lambda connection: connection.execute(query, *args))
 
     async def fetch(self, query: str, *args: object) -> list[asyncpg.Record]:
-        async with self.connection() as connection:
-            return await connection.fetch(query, *args)
+        return await self._run(lambda connection: connection.fetch(query, *args))
 
     async def fetchrow(self, query: str, *args: object) -> asyncpg.Record | None:
-        async with self.connection() as connection:
-            return await connection.fetchrow(query, *args)
+        return await self._run(lambda connection: connection.fetchrow(query, *args))
 
     async def fetchval(self, query: str, *args: object) -> Any:
+        return await self._run(lambda connection: connection.fetchval(query, *args))
+
+    async def _run(self, statement: Callable[[asyncpg.Connection], Awaitable[_T]]) -> _T:
+        if (level := joining.current.get()) and level.database is self:
+            return await level.run(statement)
         async with self.connection() as connection:
-            return await connection.fetchval(query, *args)
+            return await statement(connection)
 
     async def check(self) -> None:
         for finding in await self.survey():
@@ -178,11 +184,19 @@ class Postgres(Dependency):
         except BaseException:
             pool.drop_idle()  # they lead to the same silent or demoted server
             raise
-        return [
+        findings = [
             schema.survey(applied, partial(self._migrate, schema))
             for schema, applied in zip(schemas, looks, strict=False)
             if applied is not None
         ]
+        if len(self._sharers) > 1:
+            detail = (
+                f"{', '.join(sorted(self._sharers))} share one Postgres. Its migrations are "
+                f"recorded for the last, {self._pipeline}, and run again if another comes last: "
+                "give the other pipelines a Postgres() of their own, without migrations"
+            )
+            findings.append(Finding(f"{self.name} migrations", "warning", detail))
+        return findings
 
     async def close(self) -> None:
         if self._linked:
@@ -207,7 +221,7 @@ class Postgres(Dependency):
     async def _wait_for_slot(self) -> None:
         size = self._options.max_conns
         try:
-            async with asyncio.timeout(POOL_SECONDS):
+            async with asyncio.timeout(POOL_SECONDS) if self._slots.locked() else nullcontext():
                 await self._slots.acquire()
         except TimeoutError:
             raise TransientError(
