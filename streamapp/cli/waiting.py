@@ -144,9 +144,11 @@ def _act(
     if "unfinished" in effects.outcomes:
         raise click.exceptions.Exit(1)
     if not (effects.outcomes or effects.probed_lanes):
+        # Not that nothing waits: a busy lane has nothing to try, a dead letter nothing to give up.
+        idle = f"in {name} to {'try now' if verb == 'run' else 'give up'}"
         if not everything:
-            raise StreamappError(f"nothing like that waits in {name}: see `streamapp waiting list`")
-        click.echo(f"Nothing waits in {name}.", err=as_json)
+            raise StreamappError(f"found nothing like that {idle}: see `streamapp waiting list`")
+        click.echo(f"Found nothing {idle}.", err=as_json)
 
 
 def _pipelines(settings: Settings, name: str | None) -> list[str]:

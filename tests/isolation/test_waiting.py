@@ -25,13 +25,14 @@ async def test_a_loose_pipelines_retries_are_listed_hurried_and_given_up(shop, s
     async with shop.kafka.admin() as admin:
         assert shop.topics.parked not in await admin.list_topics()
 
-    table, (listing,), _, _ = await asyncio.gather(
+    table, (listing,), idle, _ = await asyncio.gather(
         site.cli("waiting", "list"),
         shop.ask("waiting", "list", "orders", "--limit", 2),
         site.cli("waiting", "run", "orders", "--key", "nobody", expect=1),
         site.cli("waiting", "give-up", "orders", "--all", expect=2),
     )
     assert r"b\x1b[31m\nforged" in table.stdout
+    assert "found nothing like that in orders to try now" in idle.stderr
     assert table.stdout.count("paid has failed") == 4  # each retry, and their cause
     assert (listing["retries"], len(listing["waiting"]), listing["truncated"]) == (3, 2, True)
 
