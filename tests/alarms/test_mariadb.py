@@ -76,7 +76,7 @@ async def test_each_missing_table_column_and_right_is_named_with_sql_that_mends_
         assert expected in finding.detail
         with pytest.raises(DependencyDown, match="table dashboard_alarm"):
             await dashboard.check()
-        await root(finding.detail.partition("run: ")[2])
+        await root(f"USE mysql; {finding.detail.partition('run: ')[2]}; USE {site.name}")
         await dashboard.check()
 
     await root(f"GRANT SELECT, UPDATE ON {site.name}.* TO {site.name}")

@@ -14,7 +14,8 @@ _INTEGER = re.compile(r"[+-]?[0-9]+")
 class MySqlDashboard(Dashboard):
     def __init__(self, settings: DashboardSettings, url: str) -> None:
         self._client = Client(url, self.name)
-        self._table = Table(settings, _quoted)
+        # With its database, so that a remedy works in any administrator's session.
+        self._table = Table(settings, _quoted, self._client.database)
         self._types: dict[str, str] = {}
 
     async def row(self, alarm_id: str) -> DashboardAlarm | None:

@@ -66,6 +66,7 @@ class Client:
             self._options = _options(url)
         except ValueError as error:
             raise SetupError(f"pipelines.alarms.dashboard.url: {error}") from None
+        self.database: str = self._options["database"]
         self._slots = asyncio.Semaphore(MOST_CONNECTIONS)
         self._idle: list[tuple[asyncmy.Connection, float]] = []
 

@@ -31,9 +31,10 @@ class Dashboard(Dependency, ABC):
 class Table:
     """The table's names as one dialect quotes them, and what a survey can find amiss with it."""
 
-    def __init__(self, settings: DashboardSettings, quoted: Callable[[str], str]) -> None:
+    def __init__(self, settings: DashboardSettings, quoted: Callable[[str], str], *schema: str) -> None:
+        """``schema`` goes before a name that has none."""
         self._settings = settings
-        self.name = ".".join(map(quoted, settings.table.split(".", 1)))
+        self.name = ".".join(map(quoted, [*schema, *settings.table.split(".", 1)][-2:]))
         self.id, self.ticket = quoted(settings.id_column), quoted(settings.ticket_column)
         self.columns = {"id_column": self.id, "ticket_column": self.ticket}
         self.resource = f"table {settings.table}"
