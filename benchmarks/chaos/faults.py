@@ -6,9 +6,10 @@ import signal
 import time
 from collections.abc import Awaitable, Callable
 
+from benchmarks.chaos.ailments import AILMENTS
 from benchmarks.chaos.schedule import Step
 from benchmarks.chaos.servers import Servers
-from benchmarks.chaos.workers import Fleet
+from benchmarks.chaos.workers import TODAY, Fleet
 from tests.support.kafka_proxy import PRODUCE, requests_of
 from tests.support.proxy import Proxy
 
@@ -31,6 +32,9 @@ async def inject(step: Step, servers: Servers, fleet: Fleet) -> None:
     dice = random.Random(step.seed)
     if step.target == "worker":
         await _upset_workers(step, fleet, dice)
+    elif step.kind in AILMENTS:
+        async with AILMENTS[step.kind](servers, dice):
+            await asyncio.sleep(step.seconds)
     elif step.kind.startswith("leader"):
         await _upset_server(step, servers, [await servers.leader(dice)])
     elif step.kind in ("restart", "kill -9", "long outage"):
@@ -54,9 +58,12 @@ async def _upset_workers(step: Step, fleet: Fleet, dice: random.Random) -> None:
         case "freeze":
             await worker.freeze(step.seconds)
         case "rolling restart":
-            for each in fleet.workers:
-                await fleet.answering()
-                await each.end(signal.SIGTERM)
+            await fleet.roll(fleet.code)
+        case "upgrade" | "rollback":
+            code = TODAY if step.kind == "upgrade" else fleet.release
+            if not code or code == fleet.code:  # the round that should have come first was left out
+                raise Missed
+            await fleet.roll(code, step.seconds)  # a pause, for old and new to work side by side
         case "join":
             async with fleet.guest():
                 await asyncio.sleep(step.seconds)
