@@ -5,14 +5,18 @@ each threshold, so a warning and a critical alert about one thing often fire tog
 """
 
 import json
+import logging
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
+from functools import cache
 from hashlib import blake2b
 from typing import Any
 
 from streamapp import PermanentError
+
+log = logging.getLogger(__name__)
 
 Alert = dict[str, Any]
 
@@ -51,6 +55,8 @@ def split(body: bytes) -> list[bytes]:
         return [body]
     if not (isinstance(notification, dict) and isinstance(notification.get("alerts"), list)):
         return [body]
+    if isinstance(grouping := notification.get("groupLabels"), dict) and "severity" in grouping:
+        _warn_of_grouping()
     alarms = defaultdict[object, list[object]](list)
     for place, alert in enumerate(notification["alerts"]):
         alarms[_id(alert) or place].append(alert)
@@ -108,6 +114,14 @@ def alerts_in(notification: dict[str, Any]) -> list[Alert]:
     else:
         return alerts
     raise PermanentError(f"cannot read the notification: {problem}", kind="poison")
+
+
+@cache
+def _warn_of_grouping() -> None:
+    log.warning(
+        "Alertmanager groups by severity, so an alarm may count as cleared while it fires at "
+        "another: take severity out of its group_by"
+    )
 
 
 def _id(alert: object) -> str | None:

@@ -5,6 +5,8 @@ import json
 import time
 from datetime import UTC, datetime, timedelta
 
+import pytest
+
 from agents.alarms.desks.builtin import BuiltinDesk
 from agents.alarms.markers import marker_for
 from agents.alarms.testing import Office
@@ -12,6 +14,7 @@ from streamapp import Message
 
 BEGAN = datetime(2026, 4, 2, 10, 15, 30, tzinfo=UTC)
 HOUR = timedelta(hours=1)
+SERVERS = [pytest.param(it, marks=pytest.mark.xdist_group(it)) for it in ("rt", "znuny")]
 
 
 def body(id=7, **changes):

@@ -65,6 +65,16 @@ def test_a_notification_splits_into_alarms_and_a_bad_alert_costs_only_itself():
             read(part)
 
 
+def test_grouping_by_severity_draws_one_warning(caplog):
+    for labels, warnings in (
+        ({"alertname": "A"}, 0),
+        ({"severity": "a"}, 1),
+        ({"severity": "b"}, 1),
+    ):
+        notifications.split(notification(alert(), groupLabels=labels))
+        assert caplog.text.count("take severity out of its group_by") == warnings
+
+
 @pytest.mark.parametrize(
     ("data", "complaint"),
     [

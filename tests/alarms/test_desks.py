@@ -5,11 +5,10 @@ from datetime import timedelta
 import pytest
 
 from agents.alarms.testing import DeskContract
-from tests.alarms.support import BEGAN, HOUR, BuiltinOffice, RtOffice, body, ticket_ref
+from tests.alarms.support import BEGAN, HOUR, SERVERS, BuiltinOffice, RtOffice, body, ticket_ref
 from tests.alarms.znuny_office import ZnunyOffice
 
 SECOND = timedelta(seconds=1)
-SERVERS = [pytest.param(it, marks=pytest.mark.xdist_group(it)) for it in ("rt", "znuny")]
 
 
 @pytest.fixture(params=["builtin", *SERVERS])

@@ -7,20 +7,21 @@ import pytest
 from agents.alarms.errors import TicketError, UnclearOutcome
 from streamapp import TransientError
 from tests.alarms.noc import ACTIONS, COMMENTS, GROUPED, NO_DASHBOARD, Noc
-from tests.alarms.support import BuiltinOffice, RtOffice, failing, ticket_ref
+from tests.alarms.support import SERVERS, BuiltinOffice, RtOffice, failing, ticket_ref
+from tests.alarms.znuny_office import ZnunyOffice
 
 PLAIN = {"desk": "tests.alarms.support:PlainDesk", "installation": "test"}
 FORGET = "TRUNCATE alarm_incidents, alarm_states, alarm_intents CASCADE;"
 
-on_each_desk = pytest.mark.parametrize(
-    "office", ["builtin", pytest.param("rt", marks=pytest.mark.xdist_group("rt"))], indirect=True
-)
+on_each_desk = pytest.mark.parametrize("office", ["builtin", *SERVERS], indirect=True)
 
 
 @pytest.fixture
 def office(request, site):
     if getattr(request, "param", None) == "rt":
         return RtOffice(site, request.getfixturevalue("rt"))
+    if getattr(request, "param", None) == "znuny":
+        return ZnunyOffice(site, request.getfixturevalue("znuny"))
     return BuiltinOffice(site)
 
 
@@ -257,8 +258,7 @@ async def test_where_only_people_close_tickets_their_second_close_stands(noc_wit
         assert await noc.status(ticket) == expected
 
 
-@pytest.mark.xdist_group("rt")
-@pytest.mark.parametrize("office", ["rt"], indirect=True)
+@pytest.mark.parametrize("office", SERVERS, indirect=True)
 async def test_a_merged_ticket_only_gets_comments(noc_with, office):
     noc = await noc_with(ACTIONS)
     absorbed, survivor = await noc.fire(7), await noc.fire(8)
@@ -274,10 +274,11 @@ async def test_a_merged_ticket_only_gets_comments(noc_with, office):
 async def test_a_maintenance_ticket_only_gets_comments(noc_with, office):
     noc = await noc_with(ACTIONS)
     work = await office.plan()
+    priority = await noc.priority(work)
     assert await noc.fire() == work
     await noc.fire(severity="CRITICAL")
     await noc.clear()
-    assert (await noc.status(work), await noc.priority(work)) == ("open", 0)
+    assert (await noc.status(work), await noc.priority(work)) == ("open", priority)
     assert {"Cleared", "Escalated"} <= set(await noc.comments(work))
     assert (await noc.trace(noc.history[0])).startswith(f"joined ticket {work} ")
 

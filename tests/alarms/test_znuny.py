@@ -188,22 +188,14 @@ async def test_an_alarm_s_life_which_no_customer_sees(office, start):
     assert {int(it["IsVisibleForCustomer"]) for it in office.read(ticket)["Article"]} == {0}
 
 
-async def test_what_a_person_did_stands(office, start):
-    bench = await start(LIFE)
-    ticket = await bench.handle(body(severity="MAJOR"))
-    office.change(ticket, Priority="2 low")
-    await bench.handle(body(), "b")
+async def test_a_ticket_in_another_closed_state_is_never_reopened(office, start):
+    bench = await start({"on_refire": "reopen"})
+    ticket = await bench.handle()
+    await bench.handle(body(status="CLEAR"), "b")
     office.change(ticket, State="closed unsuccessful")
-    await bench.handle(body(status="CLEAR"), "c")
-    await bench.handle(body(), "d")
-    now = office.read(ticket)
-    assert (now["State"], now["Priority"]) == ("closed unsuccessful", "2 low")
-
-    absorbed, work = await bench.handle(body(8), "e"), await office.plan(services=["other"])
-    await office.merge(absorbed, work)
-    await bench.handle(body(8, status="CLEAR"), "f")
-    assert [office.read(it)["State"] for it in (absorbed, work)] == ["merged", "open"]
-    assert (await headings(office, work))[-1] == "Cleared"
+    await bench.handle(body(), "c")
+    assert office.read(ticket)["State"] == "closed unsuccessful"
+    assert await headings(office, ticket) == ["Fired again"]
 
 
 async def test_a_worker_gives_a_storm_one_ticket(office, start, site):

@@ -31,7 +31,9 @@ class Dashboard(Dependency, ABC):
 class Table:
     """The table's names as one dialect quotes them, and what a survey can find amiss with it."""
 
-    def __init__(self, settings: DashboardSettings, quoted: Callable[[str], str], *schema: str) -> None:
+    def __init__(
+        self, settings: DashboardSettings, quoted: Callable[[str], str], *schema: str
+    ) -> None:
         """``schema`` goes before a name that has none."""
         self._settings = settings
         self.name = ".".join(map(quoted, [*schema, *settings.table.split(".", 1)][-2:]))
