@@ -4,6 +4,7 @@ import asyncio
 import logging
 import re
 from datetime import datetime
+from types import SimpleNamespace
 
 import pytest
 
@@ -173,14 +174,22 @@ async def test_a_message_above_the_byte_bound_flows(rig):
     assert sizes == [None, pulling.BATCH_BYTES + 1, None]
 
 
-async def test_a_lone_message_is_written_at_once_and_those_behind_it_gather(rig, monkeypatch):
-    monkeypatch.setattr(buffer, "LINGER", 3600)
-    bridge = await rig.start()
-    await rig.publish([b"1"])
-    await rig.bridged([b"1"])
-    await rig.publish([b"2", b"3"])
-    await until_equal(lambda: len(bridge._deliveries.waiting), 2)
-    assert rig.producer.offered == [1]
+@pytest.mark.parametrize(("count", "share"), [(1, None), (3, 0.5), (100, 1)])
+async def test_the_pause_after_a_write_grows_with_the_traffic(monkeypatch, count, share):
+    held, pauses = buffer.WriteBuffer(), []
+
+    async def sleep(seconds):
+        pauses.append(seconds / buffer.LINGER)
+
+    class InputProducer:
+        async def write(self, batch):
+            asyncio.get_running_loop().call_soon(held.finish)
+
+    monkeypatch.setattr(buffer, "asyncio", SimpleNamespace(sleep=sleep))
+    for _ in range(count):
+        held.add(None, 1)
+    await held.write_to(InputProducer())
+    assert pauses == ([share] if share else [])
 
 
 @pytest.mark.parametrize(

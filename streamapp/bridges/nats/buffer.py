@@ -4,12 +4,14 @@ import asyncio
 
 from streamapp.bridges.base import Arrival, InputProducer
 
-LINGER = 0.025
-"""The pause after a small write.
+LINGER = 0.055
+"""The longest pause after a small write.
 
 Each write becomes a batch for every partition, and a batch costs as much as twenty messages.
 Without the pause, a moderate stream fills the core with tiny batches that wait for each other.
 """
+BRISK = 6
+"""A write of this many earns the whole pause, and a lone message none."""
 PLENTY = 500
 PLENTY_BYTES = 2**20
 """Either is worth a write at once. A pause would only hold the source back, or overflow."""
@@ -51,10 +53,10 @@ class WriteBuffer:
             self.taken.set()
             await self._write(producer, batch)
             self.writing = 0
-            few = len(batch) + len(self.waiting) < PLENTY
+            count = len(batch) + len(self.waiting)
             small = size + self.waiting_bytes < PLENTY_BYTES
-            if few and small and self._can_gather and not self._finished:
-                await asyncio.sleep(LINGER)
+            if 1 < count < PLENTY and small and self._can_gather and not self._finished:
+                await asyncio.sleep(LINGER * min(count / BRISK, 1))
 
     @property
     def _can_gather(self) -> bool:
