@@ -13,6 +13,9 @@ import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+_LONGEST_WAIT = 366 * 86400.0
+"""A time that is stored must be finite."""
+
 
 class StreamappError(Exception):
     """An error whose text is written for an operator, and needs no traceback."""
@@ -103,7 +106,7 @@ def retry_after(error: Exception) -> float:
         )
     except (TypeError, ValueError):
         return 0
-    return asked if asked > 0 else 0
+    return min(asked, _LONGEST_WAIT) if asked > 0 else 0
 
 
 def causes(error: BaseException) -> Iterator[BaseException]:

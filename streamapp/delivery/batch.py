@@ -64,15 +64,14 @@ class PartitionDelivery:
         if parked and not (all_members_park or parked.store.messages):
             parked = None
         self._parked = parked
-        self.parking = parked and Parking(delivery.plan, parked.store, delivery.plan.ordering)
-        self.releaser = self.parking and Releaser(delivery, self.parking, table)
+        plan = delivery.plan
+        self.parking = Parking(plan, parked.store, plan.ordering) if parked else None
+        self.releaser = Releaser(delivery, self.parking, table) if self.parking else None
         self._acknowledge = acknowledge
-        self._dedup = Deduplicator(
-            table, strict=bool(parked) and delivery.plan.ordering == "strict"
-        )
+        self._dedup = Deduplicator(table, strict=bool(parked) and plan.ordering == "strict")
         self._queues = KeyQueues()
-        screens = parked and (delivery.plan.parks or parked.store.messages)
-        self.feed = Feed(self._settle, None if screens else self._queues)
+        screens = bool(parked and (plan.parks or parked.store.messages))
+        self.feed = Feed(self._settle, self._queues, screens=screens)
         self._awaited: dict[Item, list[bytes]] = {}
         """For an unfinished item, the queues of other keys that have a repeat of it as head."""
         self._turns = count()
@@ -143,7 +142,7 @@ class PartitionDelivery:
             home = partition_for(item.home, plan.settings.kafka.partitions)
             item.status = None if home == self.table.partition else "moved"
 
-    def _settle(self, items: Sequence[Item]) -> None:
+    def _settle(self, items: Sequence[Item], resting: Sequence[Item] = ()) -> None:
         queues: dict[bytes, None] = {}
         finished = []
         for item in items:
@@ -154,6 +153,8 @@ class PartitionDelivery:
                     queues.update(dict.fromkeys(self._awaited.pop(item)))
             elif item.strikes:
                 item.turn = next(self._turns)  # so that others are tried during an outage
+        for item in resting:
+            queues.pop(item.queue, None)
         self._finish(finished)
         self._advance(list(queues))
         if not self._queues or self.dispatcher.scope.revoked or self.delivery.breaker.paused:

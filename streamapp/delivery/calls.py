@@ -43,10 +43,14 @@ class Calls:
             async with self._scope.waiting():
                 if delay:
                     await delivery.breaker.sleep(delay)
-                if delivery.breaker.allows_calls:
-                    if call.watches[0].suspect:
-                        await delivery.journal.alone.acquire()
+                if suspect := call.watches[0].suspect:
+                    await delivery.journal.alone.acquire()
+                lane = call.backlog.lane
+                admitted = not lane or call.probe or delivery.lanes.admits(lane) == "all"
+                if admitted and delivery.breaker.allows_calls:
                     self._start(call)
+                elif suspect:
+                    delivery.journal.alone.release()
         finally:
             if call not in self._running:
                 self._end(call)

@@ -42,7 +42,7 @@ class Delivery:
         self.breaker = breaker
         self.journal = journal
         self.timing = timing
-        self.reader = Reader(plan.pipeline)
+        self.reader = Reader(plan)
         self.limiter = CallLimiter(plan)
         self.lanes = Lanes(plan, timing.first_probe)
         self.brake = Brake(plan, producer, breaker, self.lanes)

@@ -15,6 +15,7 @@ from streamapp.message import Filtered, Message
 from streamapp.pipeline import Pipeline
 from streamapp.records import CUT_HEADER, MAX_BODY, MAX_PART_HEADERS, MAX_PARTS, Envelope, Record
 from streamapp.redaction import explain, redact
+from streamapp.settings.plans import Plan
 
 TURN = 0.02
 """How long decoding may keep the event loop from heartbeats and probes."""
@@ -25,8 +26,10 @@ _CHUNK = 200
 class Reader:
     """Decodes one pipeline's records on the event loop, without starving anything else on it."""
 
-    def __init__(self, pipeline: Pipeline) -> None:
-        self._pipeline = pipeline
+    def __init__(self, plan: Plan) -> None:
+        self._pipeline = plan.pipeline
+        self._parks = plan.parks
+        self._parked_topic = plan.topics.parked
         self._turn = asyncio.Lock()
 
     async def read(self, batch: Sequence[Record], room: int) -> tuple[list[Item], int]:
@@ -43,7 +46,7 @@ class Reader:
                 chunk: list[Item] = []
                 for record in batch[count : count + _CHUNK]:
                     count += 1
-                    for item in _split(self._pipeline, record):
+                    for item in _split(self._pipeline, record, self._may_have_an_entry):
                         chunk.append(item)
                         room -= item.weight
                     if time.monotonic() > turn.end:
@@ -65,6 +68,9 @@ class Reader:
                 room -= inflated
                 items += chunk
         return items, count
+
+    def _may_have_an_entry(self, record: Record, envelope: Envelope) -> bool:
+        return record.topic == self._parked_topic or (self._parks and envelope.attempt > 1)
 
 
 class _Turn:
@@ -103,7 +109,12 @@ def refuse(pipeline: Pipeline, record: Record, error: PermanentError) -> Item:
     return _unreadable(pipeline, envelope, record, error)
 
 
-def _split(pipeline: Pipeline, record: Record) -> list[Item]:
+def _split(
+    pipeline: Pipeline,
+    record: Record,
+    may_have_an_entry: Callable[[Record, Envelope], bool] = lambda *_: False,
+) -> list[Item]:
+    """A message with a parked entry stays whole: its parts would wait behind it for ever."""
     body, envelope, headers = record.value or b"", None, 0
     for _, value in record.headers:
         headers += len(value or b"")
@@ -115,7 +126,9 @@ def _split(pipeline: Pipeline, record: Record) -> list[Item]:
         cut = CUT_HEADER in envelope.headers and not envelope.redrive
         if cut or envelope.overflow or len(body) > MAX_BODY:
             raise _oversized(envelope, body)
-        parts = _parts(pipeline.split(body), headers) if pipeline.split else ()
+        parts: Sequence[bytes] = ()
+        if pipeline.split and not may_have_an_entry(record, envelope):
+            parts = _parts(pipeline.split(body), headers)
     except BaseException as error:
         return [_unreadable(pipeline, envelope, record, error)]
     key, fault = record.key, None

@@ -19,7 +19,8 @@ from streamapp.delivery.rebalance import RevocationScope
 
 _SLOW_BATCH = 1.0
 """A partition has one call of a batch handler at a time, unless that takes longer than this."""
-_KEPT_WHEN_CROWDED = 100
+_KEPT_WHEN_CROWDED = 2**17
+"""The bytes of one lane's backlog: about a hundred small messages."""
 
 
 class Dispatcher:
@@ -59,14 +60,17 @@ class Dispatcher:
             or any(backlog.feed is feed and backlog.heads for backlog in self._turns)
         )
 
-    def make_room(self, feed: Feed, *, crowded: bool) -> None:
-        """Park what lanes cannot run soon: those whose calls hang, or all if it is ``crowded``."""
-        released = self.delivery.plan.topics.parked  # these would come straight back
-        for lane, backlog in list(feed.backlogs.items()):
-            if lane and self.delivery.lanes.is_stuck(lane):
-                self._park(feed, backlog.shed(0, spared=released))
-            elif lane and crowded:
-                self._park(feed, backlog.shed(_KEPT_WHEN_CROWDED, spared=released))
+    def make_room(self, feed: Feed) -> None:
+        for backlog in list(feed.backlogs.values()):
+            if backlog.lane:
+                self._shed(backlog)
+
+    def _shed(self, backlog: Backlog) -> None:
+        """Park what a lane cannot run soon: because its calls hang, or it crowds out others."""
+        stuck = self.delivery.lanes.is_stuck(backlog.lane)
+        if stuck or backlog.feed.crowded:
+            keep = 0 if stuck else _KEPT_WHEN_CROWDED
+            self._park(backlog.feed, backlog.shed(keep, self.delivery.plan.topics.parked))
 
     def _largest_call(self, lane: str) -> int:
         """Under a rate limit a call is at most one second's worth."""
@@ -95,7 +99,7 @@ class Dispatcher:
             backlog = turns.popleft()
             admits = self.delivery.lanes.admits(backlog.lane) if backlog.lane else "all"
             if admits == "none":
-                self._park(backlog.feed, backlog.shed(0))
+                self._park(backlog.feed, backlog.take_all())
             if not backlog.heads:
                 self._retire(backlog)
             elif admits == "none":
@@ -149,10 +153,13 @@ class Dispatcher:
             delivery.lanes.end_call(backlog.lane, probe=call.probe)
         if delivery.brake.limit and not call.items[0].restoring:
             delivery.brake.count(call.items, self.scope)
-        if call.rests:
-            self.scope.spawn(partial(self._rest, feed, call))
+        if call.rests and (resting := [item for item in call.items if not item.status]):
+            feed.settle([item for item in call.items if item.status], resting)
+            self.scope.spawn(partial(self._rest, call, resting))
         else:
             feed.settle(call.items)
+        if feed.crowded and backlog.lane:
+            self._shed(backlog)  # only between its calls can a key's queue be parked
         if not backlog.waiting:
             self._retire(backlog)
         if self._stalled:
@@ -161,12 +168,12 @@ class Dispatcher:
         if self._turns and not self._starting:
             self._start_soon()
 
-    async def _rest(self, feed: Feed, call: Call) -> None:
+    async def _rest(self, call: Call, items: Sequence[Item]) -> None:
         async with self.scope.waiting():
             if call.yields:
                 await self.delivery.breaker.until_calls_are_allowed()
             await self.delivery.breaker.sleep(OUTAGE_PAUSE)
-        feed.settle(call.items)
+        call.backlog.feed.settle(items)
 
     async def _await_breaker(self) -> None:
         async with self.scope.waiting():
@@ -177,8 +184,9 @@ class Dispatcher:
     def _park(self, feed: Feed, items: Sequence[Item]) -> None:
         for item in items:
             item.status = "parked"
-        self._note_holds(items)
-        feed.settle(items)
+        if items:
+            self._note_holds(items)
+            feed.settle(items)
 
     def _note_holds(self, items: Sequence[Item]) -> None:
         for item in items:

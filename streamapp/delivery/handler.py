@@ -93,7 +93,8 @@ class HandlerRunner:
         else:
             failed = [(i, await verdict(call.reviews, error, [i.message])) for i, error in failed]
         down = await self._breaker.finds_an_outage()
-        blamed = [pair for pair in failed if not self._is_excused(call, *pair, down=down)]
+        shared = whole and len(failed) > 1
+        blamed = [pair for pair in failed if not self._is_excused(call, *pair, down, shared)]
         if whole and blamed:
             call.backlog.bisector.failed(
                 len(failed), costly=isinstance(failed[0][1], HandlerTimeout)
@@ -107,7 +108,9 @@ class HandlerRunner:
         if call.backlog.lane:
             self._lanes.succeeded(call.backlog.lane, probe=call.probe)
 
-    def _is_excused(self, call: Call, item: Item, error: Exception, *, down: bool) -> bool:
+    def _is_excused(
+        self, call: Call, item: Item, error: Exception, down: bool, shared: bool
+    ) -> bool:
         """Whether the failure is an outage, of the pipeline or the lane, and costs no attempt."""
         if self._plan.options.hold_on_outage:
             if any(isinstance(cause, Unavailable) for cause in causes(error)):
@@ -122,11 +125,11 @@ class HandlerRunner:
                     self._breaker.note_refusal(error, new)
                 item.strikes += 1
                 call.rests = not down and item.strikes <= STRIKES
-                shared = down and self._breaker.fails_like_all_others(item)
-                return shared or item.strikes <= STRIKES
+                general = down and self._breaker.fails_like_all_others(item)
+                return general or item.strikes <= STRIKES
         if not call.backlog.lane or isinstance(error, PermanentError):
             return False
-        if len(call.items) > 1 and not (isinstance(error, DependencyDown) or retry_after(error)):
+        if shared and not (isinstance(error, DependencyDown) or retry_after(error)):
             return False  # one message may have failed the whole call
         held = self._lanes.holds_for(item, error, probe=call.probe, suspect=item.strikes >= STRIKES)
         if held:

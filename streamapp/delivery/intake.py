@@ -118,12 +118,15 @@ class Intake:
         while True:
             await self._delivery.breaker.until_resumed()
             room = limits.max_unfinished - partition.unfinished.weight
+            partition.feed.crowded = room <= 0
             # Early, so that a lane's whole backlog need not be parked at once when it is held.
             if room < limits.max_unfinished * 7 // 8:
-                partition.dispatcher.make_room(partition.feed, crowded=room <= 0)
+                partition.dispatcher.make_room(partition.feed)
             if room > 0 and not (topic == self._plan.topics.input and self._parking_is_full()):
                 return room
-            await partition.changed.wait()
+            with contextlib.suppress(TimeoutError):  # no commit tells that a lane's calls hang
+                async with asyncio.timeout(_SWEEP_INTERVAL if self._plan.pipeline.lane else None):
+                    await partition.changed.wait()
 
     def _parking_is_full(self) -> bool:
         parking, limit = self.partition.parking, self._plan.isolation.max_parked

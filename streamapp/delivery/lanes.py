@@ -117,7 +117,8 @@ class Lanes:
 
         A ``suspect`` has begun several holds that others ended, so its failures are its own.
         """
-        lane, now, asked = self._lanes[item.message.lane], clock.now(), retry_after(error)
+        lane, now = self._lanes[item.message.lane], clock.now()
+        asked = min(retry_after(error), self._settings.max_hold)
         cause = explain(error)[:_MAX_CAUSE]
         if not lane.hold:
             if suspect and not asked:

@@ -1,5 +1,6 @@
 """One partition's parked messages in SQLite: a cache of the parked topic."""
 
+import logging
 import sqlite3
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -7,6 +8,8 @@ from typing import Any, NamedTuple
 import msgspec
 
 from streamapp.records import ENVELOPE_HEADER, PARKED_HEADER, VERSION, Headers, Outgoing, Parked
+
+log = logging.getLogger(__name__)
 
 _decode = msgspec.json.Decoder(Parked).decode
 _SIEVE = 2**18
@@ -259,9 +262,10 @@ def _row(body: bytes | None, headers: Headers) -> tuple[Parked, tuple[object, ..
     try:
         parked, envelope = named[PARKED_HEADER], named[ENVELOPE_HEADER]
         entry = _decode(parked)
-    except (KeyError, ValueError, TypeError):
-        return None
-    if entry.v != VERSION:
+        if entry.v != VERSION:
+            raise ValueError(f"its format is version {entry.v}")
+    except (KeyError, ValueError, TypeError) as error:
+        log.error("A record on a parked topic is no entry, and is left out: %r", error)
         return None
     size = len(parked) + len(envelope) + len(body)
     fields = entry.id, entry.line, entry.place, entry.lane, entry.state, entry.attempt

@@ -2,7 +2,8 @@
 
 import heapq
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
+from typing import Protocol
 
 from streamapp.delivery.bisect import Bisector
 from streamapp.delivery.item import STRIKES, Item
@@ -38,14 +39,21 @@ class KeyQueues(dict[bytes, deque[Item]]):
         return None
 
 
+class Settle(Protocol):
+    def __call__(self, items: Sequence[Item], resting: Sequence[Item] = (), /) -> None:
+        """Take back items, finished or not. The queues of the ``resting`` stand still."""
+
+
 class Feed:
     """One partition, as the dispatcher sees it."""
 
-    def __init__(self, settle: Callable[[Sequence[Item]], None], queues: KeyQueues | None) -> None:
+    def __init__(self, settle: Settle, queues: KeyQueues, *, screens: bool) -> None:
         self.settle = settle
-        """Takes back the items of a call, finished or not."""
         self.queues = queues
-        """Given where a batch handler's call may have several messages of one key."""
+        self.screens = screens
+        """Each item must become a head before it runs, so a call has one message of a key."""
+        self.crowded = False
+        """It cannot read on, for want of room."""
         self.backlogs: dict[str, Backlog] = {}
         self.calls = 0
 
@@ -69,10 +77,9 @@ class Backlog:
         heads, first, size = self.heads, self.heads[0][1], self.bisector.size
         if _runs_alone(first):
             return [heapq.heappop(heads)[1]]
-        queues = self.feed.queues
-        candidates: Iterable[Item] = (
-            queues.arrivals if queues else [item for _, item in heapq.nsmallest(size, heads)]
-        )
+        candidates: Iterable[Item] = self.feed.queues.arrivals
+        if self.feed.screens:
+            candidates = [item for _, item in heapq.nsmallest(size, heads)]
         taken: list[Item] = []
         open_queues: set[bytes] = set()
         for item in candidates:
@@ -93,12 +100,25 @@ class Backlog:
                 break
         return taken
 
-    def shed(self, keep: int, spared: str | None = None) -> list[Item]:
-        """Remove all but the oldest, and those that came from the ``spared`` topic."""
-        self.heads.sort()
-        newest = self.heads[keep:]
-        self.heads[keep:] = [head for head in newest if head[1].topic == spared]
-        return [item for _, item in newest if item.topic != spared]
+    def take_all(self) -> list[Item]:
+        heads, self.heads = sorted(self.heads), []
+        return [item for _, item in heads]
+
+    def shed(self, keep: int, released: str) -> list[Item]:
+        """Remove the newest heads, until about ``keep`` bytes are left in their queues.
+
+        What came from the ``released`` topic does not count, since it would come straight back.
+        """
+        heads, self.heads, shed = sorted(self.heads), [], []
+        for turn, head in heads:
+            queue = self.feed.queues[head.queue]
+            weight = sum([item.weight for item in queue if item.topic != released])
+            if weight and (keep <= 0 or weight - head.weight > keep):
+                shed.append(head)
+            else:
+                self.heads.append((turn, head))
+                keep -= weight
+        return shed
 
 
 def _runs_alone(item: Item) -> bool:

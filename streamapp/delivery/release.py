@@ -37,6 +37,9 @@ class Releaser:
         self._lanes = delivery.lanes
         self._topic = delivery.plan.topics.parked
         self._room = delivery.plan.isolation.max_unfinished // 2
+        self._share = self._room // 16
+        """The bytes at which one key or lane has had enough, so that it cannot starve the rest."""
+        self._concurrency = delivery.plan.isolation.lanes.concurrency
         self._parking = parking
         self._store = parking.store
         self._table = table
@@ -44,6 +47,7 @@ class Releaser:
         """The key, lane and weight of each entry that is in memory, by `_number`."""
         self._out_by_key: Counter[bytes] = Counter()
         self._out_by_lane: Counter[str] = Counter()
+        self._weight_by_lane: Counter[str] = Counter()
         self._wanted: dict[str, None] = {"": None}
         """Lanes that may have a key whose turn has come."""
         self._overdue: dict[bytes, None] = {}
@@ -72,9 +76,9 @@ class Releaser:
             admits = self._lanes.admits(lane)
             if admits == "probe" and not self._out_by_lane[lane]:
                 taken += self._take(self._store.free_keys(lane, 1), 1, probed=clock.now())
-            elif admits == "all" and (not lane or self._out_by_lane[lane] < _RUN):
+            elif admits == "all" and not self._has_enough(lane):
                 keys = self._store.free_keys(lane, _RUN)
-                run = self._take(keys, max(_RUN // len(keys), 1) if lane and keys else _RUN)
+                run = self._take(keys, max(_RUN // len(keys), 1) if lane and keys else _RUN, lane)
                 taken += run
                 if run and (len(keys) == _RUN or self._room <= 0):
                     self.want(lane)
@@ -95,6 +99,7 @@ class Releaser:
                 key, lane, weight = out
                 self._room += weight
                 _decrement(self._out_by_lane, lane)
+                _decrement(self._weight_by_lane, lane, weight)
                 if not _decrement(self._out_by_key, key):
                     back.append(key)
                 if self._lanes.admits(lane) == "all":
@@ -136,23 +141,33 @@ class Releaser:
         elif clock.now() > first.due + _OVERDUE and first.line not in self._out_by_key:
             self._overdue[first.line] = None
 
-    def _take(self, keys: Sequence[bytes], each: int, probed: float = 0) -> list[LocalRecord]:
+    def _has_enough(self, lane: str) -> bool:
+        count, heavy = self._out_by_lane[lane], self._weight_by_lane[lane] >= self._share
+        return bool(lane) and count >= (self._concurrency if heavy else _RUN)
+
+    def _take(
+        self, keys: Sequence[bytes], each: int, lane: str = "", probed: float = 0
+    ) -> list[LocalRecord]:
         taken: list[LocalRecord] = []
         released = []
         for key in keys:
+            floor = max(self._room - self._share, 0)
             for position, stored in enumerate(islice(self._store.line(key), each)):
                 entry, number = stored.entry, _number(stored.entry)
                 blocks = entry.state == "dead" or (entry.state == "retry" and position > 0)
-                if blocks or self._room <= 0 or number in self._out:
+                if blocks or self._room <= floor or number in self._out:
                     break
                 weight = OVERHEAD + len(stored.envelope) + len(stored.body)
                 self._out[number] = key, entry.lane, weight
                 self._room -= weight
                 self._out_by_key[key] += 1
                 self._out_by_lane[entry.lane] += 1
+                self._weight_by_lane[entry.lane] += weight
                 taken.append(self.as_record(stored))
             if key in self._out_by_key:
                 released.append(key)
+            if self._has_enough(lane):
+                break
         self._store.set_released(released, True, probed)
         return taken
 
@@ -162,6 +177,6 @@ def _number(entry: Parked) -> int:
     return int(entry.id[:12], 16) ^ entry.redrive
 
 
-def _decrement(counts: Counter[Any], name: object) -> int:
-    counts[name] -= 1
+def _decrement(counts: Counter[Any], name: object, by: int = 1) -> int:
+    counts[name] -= by
     return counts[name] or counts.pop(name)

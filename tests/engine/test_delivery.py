@@ -199,6 +199,25 @@ async def test_a_record_that_was_cut_is_a_dead_letter_however_small_its_body():
     assert (letter.kind, "20,000,000 bytes" in letter.error) == ("oversized", True)
 
 
+async def test_a_batchs_successes_are_recorded_while_its_refused_message_rests():
+    calls, recorded = [], asyncio.Event()
+
+    async def refuse_one(messages):
+        calls.append([message.json["id"] for message in messages])
+        down = DependencyDown("billing", "502")
+        return [down if len(calls) == 1 and id == "a2" else None for id in calls[-1]]
+
+    async def observe(outcomes):
+        recorded.set()
+
+    harness = harness_for(refuse_one, batch=True, order_key=lambda m: m.json["id"][0])
+    harness._observer = observe
+    harness._delivery.breaker.sleep = lambda _: recorded.wait()
+    sending = harness.send({"id": "a1"}, {"id": "a2"}, {"id": "b1"})
+    assert await asyncio.wait_for(sending, 60) == ["done"] * 3
+    assert calls == [["a1", "a2", "b1"], ["a2"]]
+
+
 async def test_without_holds_an_outage_spends_attempts_at_once():
     calls = []
 

@@ -6,6 +6,7 @@ from collections import Counter
 import pytest
 
 from streamapp import DependencyDown, PermanentError, Pipeline, TransientError, clock
+from streamapp.delivery.context import Timing
 from streamapp.testing import Harness
 
 DOWN = DependencyDown("endpoint", "502")
@@ -34,7 +35,9 @@ def names(lane, count):
     return [f"{lane}{number}" for number in range(count)]
 
 
-@pytest.mark.parametrize("error", [DOWN, TransientError("429", retry_after=30)])
+@pytest.mark.parametrize(
+    "error", [DOWN, *(TransientError("429", retry_after=wait) for wait in (30, "inf", 1e300))]
+)
 async def test_a_lane_is_held_at_once_and_spends_no_attempts(error):
     hooks = Hooks({"a": error}, retry={"max_deliver": 1})
     assert await hooks.send("a1", "a2", "b1") == ["parked", "parked", "done"]
@@ -110,7 +113,8 @@ async def test_a_slow_lane_takes_only_its_own_slots():
     assert Counter(begun[:5]) == {"a": 2, "b": 3}
 
 
-async def test_a_hanging_lanes_backlog_is_parked_so_that_others_are_read():
+@pytest.mark.parametrize(("count", "padding"), [(1500, 0), (20, 100_000)])
+async def test_a_hanging_lanes_backlog_is_parked_so_that_others_are_read(count, padding):
     pipeline, other_is_done = Pipeline("hooks", lane=lambda m: m.text[0]), asyncio.Event()
 
     @pipeline.handler
@@ -119,10 +123,56 @@ async def test_a_hanging_lanes_backlog_is_parked_so_that_others_are_read():
             other_is_done.set()
         await other_is_done.wait()
 
-    harness = Harness(pipeline, max_unfinished="1MiB")
-    statuses = Counter(await harness.send(*names("a", 1500), "b"))
-    assert statuses["done"] == 1501
-    assert statuses["parked"] > 400
+    harness = Harness(pipeline, max_unfinished="1MiB", lanes={"concurrency": 1})
+    harness._delivery.timing = Timing()
+    backlog = [name + " " * padding for name in names("a", count)]
+    statuses = Counter(await harness.send(*backlog, "b"))
+    assert statuses.keys() == {"done", "parked"}
+    assert statuses["done"] == count + 1
+
+
+@pytest.mark.parametrize("keys", [1, 50])
+async def test_a_slow_lane_with_few_keys_does_not_crowd_out_another(keys):
+    pipeline = Pipeline("hooks", lane=lambda m: m.json[0], order_key=lambda m: str(m.json[:2]))
+    done, other_is_done = [], asyncio.Event()
+
+    @pipeline.handler
+    async def handle(message):
+        done.append(message.json)
+        if message.json[0] == "b":
+            other_is_done.set()
+        elif not other_is_done.is_set():
+            await asyncio.sleep(0.05)
+
+    harness = Harness(pipeline, max_unfinished="1MiB", lanes={"concurrency": 1})
+    harness._delivery.timing = Timing()
+    backlog = [["a", number % keys, number] for number in range(2000)]
+    await harness.send(*backlog, ["b", 0, 0])
+    assert done.index(["b", 0, 0]) < 500
+    assert [each for each in done if each[:2] == ["a", 0]] == backlog[::keys]
+
+
+async def test_the_failures_that_a_batch_handler_returns_hold_a_lane():
+    pipeline = Pipeline("hooks", lane=lambda m: m.text[0])
+
+    @pipeline.batch_handler
+    async def handle(messages):
+        return [ValueError("502")] * len(messages)
+
+    harness = Harness(pipeline, retry={"max_deliver": 1})
+    assert Counter(await harness.send(*names("a", 100))) == {"dead": 4, "parked": 96}
+
+
+async def test_calls_that_wait_for_the_rate_limit_do_not_start_once_their_lane_is_held():
+    hooks = Hooks({"a": DOWN}, concurrency=4, rate_limit=1)
+
+    async def until_held(seconds):
+        while not hooks.harness.held:
+            await asyncio.sleep(0)
+
+    hooks.harness._delivery.breaker.sleep = until_held
+    assert await hooks.send(*names("a", 10)) == ["parked"] * 10
+    assert hooks.calls == ["a0"]
 
 
 # The brake

@@ -1,6 +1,7 @@
 """Order through failures, slow calls and repeats, as a team would see them in the harness."""
 
 import asyncio
+import json
 from collections import Counter
 
 import pytest
@@ -309,3 +310,35 @@ async def test_an_object_goes_to_the_partition_that_has_its_repeats():
     assert moved == [(plan.topics.input, number, home)]
     kafka.partition = number
     assert await shop.send(SORTED, UNSORTED) == ["done", "duplicate"]
+
+
+def split_arrays(body):
+    value = json.loads(body)
+    return [json.dumps(part).encode() for part in value] if isinstance(value, list) else [body]
+
+
+@pytest.mark.parametrize("failing", [0, [1, 2]], ids=["parked", "retried"])
+async def test_a_message_with_an_entry_is_not_split_again(failing):
+    pipeline = Pipeline("orders", order_key=lambda m: "a", ordering="strict", split=split_arrays)
+    done = []
+
+    @pipeline.handler
+    async def handle(message):
+        if message.json == failing and message.attempt == 1:
+            raise ValueError("500")
+        done.append(message.json)
+
+    harness = Harness(pipeline)
+    await asyncio.wait_for(harness.send(b"0", b"[[1, 2], 3]", b"4"), 60)
+    assert (done, harness.parked) == ([0, [1, 2], 3, 4], 0)
+
+
+async def test_one_keys_large_entries_leave_room_to_release_another_keys():
+    shop = Shop("strict", settings={"max_unfinished": "1MiB"})
+    large = [{"id": f"a{number}", "padding": "x" * 20_000} for number in range(1, 40)]
+    await shop.send({"id": "a0", "refused": True}, {"id": "b0", "refused": True}, *large, "b1")
+    for letter in shop.harness.dead_letters:
+        shop.harness._kafka.store.apply([(letter.id.encode(), None, ())])
+    await shop.send()
+    assert len(shop.done) == 40
+    assert shop.done.index("b1") < 3
