@@ -14,6 +14,8 @@ from contextlib import ExitStack
 from datetime import datetime
 from pathlib import Path
 
+import asyncpg
+
 from agents.alarms import Maintenance, Note
 from agents.alarms.desks.builtin import BuiltinDesk
 from streamapp.settings.model import KafkaSettings
@@ -28,7 +30,7 @@ LATENCY = 0.1
 TARGET = 30.0
 TARGET_SPEEDUP = 5.0
 
-_LINKED = "dashboard_alarm WHERE ticket_ref IS NOT NULL"
+_LINKED = "SELECT count(*) FROM dashboard_alarm WHERE ticket_ref IS NOT NULL"
 _LINKED_RIGHTLY = """
     dashboard_alarm AS alarm JOIN (
         SELECT id AS ticket, subject FROM desk_tickets
@@ -78,10 +80,12 @@ async def storm(stack: Stack, directory: Path, alarms: int, *, grouped: bool) ->
             for id in range(1, alarms + 1)
         ]
 
+        watcher = await asyncpg.connect(site.postgres_url)
         started = time.monotonic()
         await publish(*bodies)
-        await until_equal(lambda: site.count(_LINKED), alarms, timeout=180)
+        await until_equal(lambda: watcher.fetchval(_LINKED), alarms, timeout=180)
         seconds = time.monotonic() - started
+        await watcher.close()
 
         tickets = await site.sql("SELECT id::text FROM desk_tickets WHERE starts IS NULL")
         if grouped:

@@ -43,7 +43,7 @@ class Tracing:
     async def _incident(self, alarm_id: str) -> Incident | None:
         if not self.store:
             return None
-        state = await self.store.state(self.ticketing.intents.marker(alarm_id), alarm_id)
+        state, *_ = await self.store.standing(self.ticketing.intents.marker(alarm_id), alarm_id)
         return await self.store.incident(state.incident) if state.incident else None
 
     async def _verb(

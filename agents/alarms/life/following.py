@@ -5,14 +5,14 @@ import json
 import logging
 import time
 from collections.abc import Sequence
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from hashlib import blake2b
 
 from agents.alarms.dashboard import DashboardAlarm
 from agents.alarms.life.ledger import Entry, Ledger, Recorded
 from agents.alarms.life.policy import Event, Policy
 from agents.alarms.life.state import AlarmState, Course, Incident
-from agents.alarms.life.store import Store
+from agents.alarms.life.store import Standing, Store
 from agents.alarms.life.switches import Switches
 from agents.alarms.life.telling import Telling
 from agents.alarms.reading import Alarm
@@ -90,9 +90,16 @@ class Following:
     async def _try_record(
         self, message: Message[Alarm], alarm_id: str, ticket: str, *, silent: bool
     ) -> Recorded | None:
-        state = await self._store.state(self._intents.marker(alarm_id), alarm_id)
+        began, reach = _began(message), timedelta(seconds=self._settings.group.window)
+        standing = await self._store.standing(
+            self._intents.marker(alarm_id),
+            alarm_id,
+            self._group_key(message.value),
+            (began - reach, began + reach),
+        )
+        state = standing.state
         news, was_firing = state.precedes(message), state.firing
-        chosen = await self._choose(message, state, ticket, news=news)
+        chosen = await self._choose(message, standing, ticket, news=news)
         if news:
             state.hear(message)
         if chosen is None:
@@ -111,11 +118,11 @@ class Following:
         return await self._ledger.enter(chosen, Entry(state, member and was_firing, apply))
 
     async def _choose(
-        self, message: Message[Alarm], state: AlarmState, ticket: str, *, news: bool
+        self, message: Message[Alarm], standing: Standing, ticket: str, *, news: bool
     ) -> Incident | None:
         """The incident that the message is about, as it begins unless its marker is stored."""
-        alarm, store, first = message.value, self._store, state.marker
-        began = alarm.init_time or message.received_at
+        alarm, store, state = message.value, self._store, standing.state
+        first, began = state.marker, _began(message)
         course = Course(founder=message.origin, founded=datetime.now(UTC))
 
         def incident(marker: str, key: str | None = None, number: int | None = None) -> Incident:
@@ -140,18 +147,15 @@ class Following:
         if ticket and (marker := await store.with_ticket(ticket)):
             return incident(marker)
         # Its first ticket may be from before there were incidents, or be on its way since then.
-        if own == first and (await self._intents.read(state.alarm_id)).state != "unsent":
+        if own == first and standing.ticketed:
             return incident(first)
         if alarm.cleared:
             return incident(own) if ticket else None
         # Only the restore step knows of a ticket that may be a group's.
-        if not alarm.group or (ticket and ticket != message.result):
-            return incident(own)
         key = self._group_key(alarm)
-        marker, number = await store.group(key, began, self._settings.group.window)
-        if marker and ticket:
+        if not key or (ticket and (ticket != message.result or standing.group)):
             return incident(own)
-        return incident(marker or self._group_marker(key, began), key, number)
+        return incident(standing.group or self._group_marker(key, began), key, standing.next_group)
 
     async def _open(
         self, message: Message[Alarm], row: DashboardAlarm, incident: Incident
@@ -190,7 +194,9 @@ class Following:
         earlier, later = await asyncio.gather(*map(forgotten, markers))
         return earlier or later
 
-    def _group_key(self, alarm: Alarm) -> str:
+    def _group_key(self, alarm: Alarm) -> str | None:
+        if not alarm.group:
+            return None
         name = json.dumps([self._intents.installation, self._settings.group.by, alarm.group])
         return blake2b(name.encode(), digest_size=16).hexdigest()
 
@@ -198,3 +204,7 @@ class Following:
         """A key's groups begin more than a window apart, so the window's number names one."""
         window = self._settings.group.window
         return self._intents.marker("group", key, window, int(began.timestamp() // window) + shift)
+
+
+def _began(message: Message[Alarm]) -> datetime:
+    return message.value.init_time or message.received_at

@@ -5,9 +5,9 @@ Every change is one compare-and-set, so a worker that freezes or dies holds no l
 
 import asyncio
 from collections.abc import Callable, Sequence
-from datetime import datetime, timedelta
+from datetime import datetime
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
 import msgspec
@@ -21,17 +21,19 @@ _Result = TypeVar("_Result")
 _STATE_COLUMNS = ", ".join(AlarmState.__struct_fields__)
 _INCIDENT_COLUMNS = ", ".join(Incident.__struct_fields__)
 
-_STATE = f"SELECT {_STATE_COLUMNS} FROM alarm_states WHERE marker = $1"
 _INCIDENT = f"""
     SELECT {_INCIDENT_COLUMNS},
            EXISTS (SELECT FROM alarm_states WHERE incident = $1 AND firing AND marker <> ALL($2))
     FROM alarm_incidents WHERE marker = $1
 """
 _WITH_TICKET = "SELECT marker FROM alarm_incidents WHERE ticket = $1 ORDER BY began DESC LIMIT 1"
-_GROUP = """
-    SELECT (SELECT marker FROM alarm_incidents WHERE group_key = $1 AND began BETWEEN $2 AND $3
+_STANDING = f"""
+    SELECT {_STATE_COLUMNS},
+           EXISTS (SELECT FROM alarm_intents WHERE marker = $1 AND state <> 'unsent'),
+           (SELECT marker FROM alarm_incidents WHERE group_key = $2 AND began BETWEEN $3 AND $4
             ORDER BY began DESC LIMIT 1),
-           (SELECT coalesce(max(group_number), 0) + 1 FROM alarm_incidents WHERE group_key = $1)
+           (SELECT coalesce(max(group_number), 0) + 1 FROM alarm_incidents WHERE group_key = $2)
+    FROM (SELECT) AS always LEFT JOIN alarm_states ON marker = $1
 """
 
 _INSERT_INCIDENT = f"""
@@ -68,6 +70,18 @@ _SAVE_INCIDENT_ALONE = _UPDATE_INCIDENT.format(condition="true")
 _SAVE_WITH_NEW, _SAVE_WITH_OLD = _saving_both(_INSERT_INCIDENT), _saving_both(_UPDATE_INCIDENT)
 
 
+class Standing(NamedTuple):
+    """What is known of an alarm before its message is applied."""
+
+    state: AlarmState
+    ticketed: bool
+    """Its first ticket has been written, or may have been."""
+    group: str | None
+    """The marker of a group that it could join."""
+    next_group: int
+    """The number of the one that it would begin."""
+
+
 class Store(Postgres):
     def __init__(self) -> None:
         super().__init__(migrations=Path(__file__).with_name("migrations"), name="incidents")
@@ -77,9 +91,17 @@ class Store(Postgres):
         """Makes this worker's calls queue up, where all but one would lose a compare-and-set."""
         return self._locks.setdefault(name, asyncio.Lock())
 
-    async def state(self, marker: str, alarm_id: str) -> AlarmState:
-        row = await self.fetchrow(_STATE, marker)
-        return AlarmState(*row) if row else AlarmState(marker, 0, alarm_id)
+    async def standing(
+        self,
+        marker: str,
+        alarm_id: str,
+        group_key: str | None = None,
+        between: tuple[datetime | None, datetime | None] = (None, None),
+    ) -> Standing:
+        """In one query, since a storm asks it for every alarm. A group began ``between``."""
+        [(*row, ticketed, group, number)] = await self.fetch(_STANDING, marker, group_key, *between)
+        state = AlarmState(*row) if row[0] else AlarmState(marker, 0, alarm_id)
+        return Standing(state, ticketed, group, number)
 
     async def look_up(
         self, marker: str, besides: Sequence[str] = ()
@@ -101,12 +123,6 @@ class Store(Postgres):
     async def with_ticket(self, ticket: str) -> str | None:
         marker: str | None = await self.fetchval(_WITH_TICKET, ticket)
         return marker
-
-    async def group(self, key: str, began: datetime, window: float) -> tuple[str | None, int]:
-        """The marker of a group that began near this time, and the number of the key's next."""
-        reach = timedelta(seconds=window)
-        [(marker, number)] = await self.fetch(_GROUP, key, began - reach, began + reach)
-        return marker, number
 
     async def save(self, states: Sequence[AlarmState], incident: Incident | None = None) -> bool:
         """All or, if any has changed since it was read, none."""
