@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import Any
 
 import click
+from click.core import ParameterSource
 from msgspec.structs import replace
 
 from streamapp.cli.bounds import END_TIME, TIME
@@ -33,6 +34,7 @@ _OPTIONS = (
     click.option(
         "--status",
         type=click.Choice([*STATUSES, "any"], case_sensitive=False),
+        default="open",
         help="Default: open; for reopen, discarded; with --job, any.",
     ),
     click.option("--since", type=TIME, help="Failed at or after this time, or this long ago: 2h."),
@@ -71,7 +73,9 @@ def filter_options(command: Callable[..., None]) -> Callable[..., None]:
             raise click.UsageError("give ids or groups, not both")
         if since and until and since >= until:
             raise click.UsageError("--since must be earlier than --until")
-        status = status or ("any" if job else "open")
+        source = click.get_current_context().get_parameter_source("status")
+        if job and source is ParameterSource.DEFAULT:
+            status = "any"
         filter = Filter(
             ids=() if groups else names,
             groups=groups,
