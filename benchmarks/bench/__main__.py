@@ -27,6 +27,7 @@ from benchmarks.bench.measures import (
     rabbitmq,
     recovery,
     scaling,
+    searching,
     transaction,
 )
 from benchmarks.bench.targets import judge
@@ -51,6 +52,7 @@ MEASURES = {
     "million": isolation.a_million_lanes,
     "freed": parking.a_freed_key,
     "blocked": parking.many_blocked_keys,
+    "trace": searching.among_a_million,
     # Last, so that RabbitMQ takes no CPU from the others.
     "rabbitmq": rabbitmq.against_faststream,
     "idle": footprint.idle,

@@ -116,6 +116,9 @@ class Worker(Process):
 
         await self.until(f"{name} to be {value}", reached, every=0.2)
 
+    async def page(self, path: str) -> str:
+        return (await self._get(path)).text
+
     async def _get(self, path: str) -> httpx.Response:
         if not self._address:
             [self._address] = await self.logged(r"Serving .* at (http\S+)")

@@ -18,6 +18,7 @@ _NOTES = {
     "megabytes": "{} MB",
     "takeover_s": "serves after {} s",
     "listing_s": "listed in {} s",
+    "search_s": "searched in {} s",
     "tasks_late": "{} tasks",
     "descriptors_late": "{} open files",
 }

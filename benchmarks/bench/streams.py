@@ -64,6 +64,9 @@ class Stream:
                         reply, body = await arrived.get()
                         receive(body, int(reply.rsplit(b".", 2)[1]) / 1e9)
 
+    async def purge(self) -> None:
+        await self._ask(f"STREAM.PURGE.{self.name}")
+
     async def delete(self) -> None:
         with contextlib.suppress(Failed):  # it was never created
             await self._ask(f"STREAM.DELETE.{self.name}")

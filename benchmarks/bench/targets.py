@@ -56,6 +56,8 @@ _SOAK = "in the last quarter of 1,000,000"
 _ONCE = "One insert, exactly once and in order"
 _LANES = "3 of 100 lanes fail"
 _BLOCKED = "1,000,000 messages parked"
+_TRACE = "Tracing among 1,000,000 telegrams"
+_SEARCHES = "never sent", "the oldest", "its row", "a busy key", "a word in all", "the command"
 
 # fmt: off
 TARGETS = (
@@ -120,6 +122,11 @@ TARGETS = (
            _plain("keys blocked", "listing_s"), "≤", 2, " s"),
     Target("blocked", f"{_BLOCKED}: a new owner serves after", "",
            _plain("keys blocked", "takeover_s"), "≤", 30, " s"),
+    Target("trace", f"{_TRACE}: the slowest search", "",
+           lambda it: max(it(name, "search_s") for name in _SEARCHES), "≤", 15, " s"),
+    Target("trace", f"{_TRACE}: delivery's worst p99", "no search",
+           lambda it: max(_ratio(name, "no search", of="p99_ms")(it) for name in _SEARCHES),
+           "≤", 1.5),
 )
 # fmt: on
 

@@ -16,6 +16,7 @@ _REPEAT_REACH = 5000
 
 class Traffic:
     def __init__(self, size: int, first: int = 0) -> None:
+        self._first = first
         dice, self.when = random.Random(size), datetime.now(UTC)
         self.bodies: list[bytes] = []
         self.distinct: dict[str, bytes] = {}
@@ -37,7 +38,7 @@ class Traffic:
         """By partition, as a bridge would write them."""
         partitions: dict[int, list[Outgoing]] = {}
         received = self.when.timestamp()
-        for sequence, body in enumerate(self.bodies, 1):
+        for sequence, body in enumerate(self.bodies, self._first + 1):
             key = order_key(body) or b""
             origin = f"js:TELEGRAMS:{sequence}:{received * 1e9:.0f}"
             source = "telegram.serial", "TELEGRAMS", "streamapp-telegrams"

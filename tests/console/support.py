@@ -9,6 +9,9 @@ import httpx
 from tests.support.waiting import eventually, until_equal
 
 JOBS = {"pipelines.jobs": {"module": "tests.support.pipelines", "source": "kafka"}}
+_OFF_SCREEN = """() => [...document.querySelectorAll('main :is(a, button, input, select, .badge)')]
+    .filter(it => it.getBoundingClientRect().right > document.documentElement.clientWidth)
+    .map(it => it.outerHTML)"""
 
 
 def visitor(worker, **options):
@@ -63,3 +66,11 @@ async def until_shown(client, path, text):
 async def exported(client, **terms):
     response = await client.get("export", params=terms)
     return [json.loads(line) for line in response.content.splitlines()]
+
+
+async def fits_a_phone(page):
+    """No control or badge is beyond the right edge."""
+    size = page.viewport_size
+    await page.set_viewport_size({"width": 360, "height": 740})
+    assert await page.evaluate(_OFF_SCREEN) == []
+    await page.set_viewport_size(size)

@@ -141,11 +141,8 @@ async def test_another_producers_record_is_found_by_its_position(ask, history):
 
 async def test_a_failing_trace_step_spoils_nothing_else(ask):
     [story] = (await ask("blind")).stories
-    assert (story.state, story.effect, story.effect_error) == (
-        "done",
-        None,
-        "ValueError: cannot look",
-    )
+    assert (story.state, story.effect) == ("done", None)
+    assert story.effect_error == "ValueError: cannot look"
 
 
 async def test_the_answer_is_bounded(ask):
