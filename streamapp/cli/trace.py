@@ -21,7 +21,7 @@ _STATES = {
     "done": ("done", "green"),
     "duplicate": ("a duplicate", "green"),
     "filtered": ("filtered", "green"),
-    "queued": ("waiting for a worker", "yellow"),
+    "queued": ("waiting for a worker, or in its handler", "yellow"),
     "waiting": ("waiting for a retry", "yellow"),
     "parked": ("parked", "yellow"),
     "redriven": ("redriven", "yellow"),

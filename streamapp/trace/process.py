@@ -26,6 +26,7 @@ from streamapp.trace import Progress, Trace, trace
 
 _NICENESS = 10
 _INTERVAL = 0.5
+_SILENCE = 120.0
 _LONGEST_LINE = 64 * 2**20
 
 
@@ -58,7 +59,7 @@ async def trace_apart(request: Request) -> AsyncGenerator[Progress | Trace, None
     try:
         child.stdin.write(pickle.dumps((request, redaction.remembered())))
         child.stdin.close()
-        async for line in child.stdout:
+        while line := await _next_line(child.stdout):
             with contextlib.suppress(ValueError):  # what a pipeline's module prints is not news
                 news = msgspec.json.decode(line, type=_News)
                 if news.error:
@@ -73,6 +74,16 @@ async def trace_apart(request: Request) -> AsyncGenerator[Progress | Trace, None
     finally:
         with contextlib.suppress(ProcessLookupError):
             child.kill()
+
+
+async def _next_line(output: asyncio.StreamReader) -> bytes:
+    try:
+        return await asyncio.wait_for(output.readline(), _SILENCE)
+    except TimeoutError:
+        raise StreamappError(
+            f"the search made no progress for {_SILENCE:g} s: this machine is overloaded, or the "
+            "pipeline's code hangs on a message"
+        ) from None
 
 
 def serve() -> None:

@@ -69,8 +69,9 @@ async def exported(client, **terms):
 
 
 async def fits_a_phone(page):
-    """No control or badge is beyond the right edge."""
+    """Nothing needs scrolling sideways to be reached."""
     size = page.viewport_size
     await page.set_viewport_size({"width": 360, "height": 740})
     assert await page.evaluate(_OFF_SCREEN) == []
+    assert await page.evaluate("document.documentElement.scrollWidth") <= 360
     await page.set_viewport_size(size)

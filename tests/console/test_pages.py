@@ -187,6 +187,8 @@ async def test_it_says_what_is_down_and_shows_the_rest(site):
                 await client.get("trace?message=1")
             )
 
+            assert "jobs is on hold: postgres" in words(await client.get("trace?message=2"))
+
             postgres.heal()
             await until_shown(client, "groups", "1 dead letter with 1 cause")
             postgres.swallow()

@@ -99,7 +99,7 @@ async def keys_and_lanes_wait(desk, shop, site):  # noqa: F811
     await shop.until_waiting(bolt=("paused_lane", 3), **blocked)
 
     await desk.click("link", "Waiting")
-    await desk.sees("Lane bolt", f"Key {MARKUP}", "paid has failed", "paid is refused")
+    await desk.sees("Lane bolt", f"Key {MARKUP} in lane acme", "paid has failed", "paid is refused")
     await desk.click("link", "Key bad")
     await desk.sees("Dead letter", "Turn")
     await desk.main.get_by_role("link", name=re.compile("^bad · ")).last.click()
@@ -165,7 +165,7 @@ async def stats_are_read(desk, shop, site):  # noqa: F811
     topic = site.topics("jobs").input
     row = desk.main.get_by_role("row", name=re.compile(rf"^{re.escape(topic)} \d"))
     await expect(row.get_by_role("cell")).to_have_text([topic, "4", "0"])
-    assert (await desk.worker.get("/")).json()["messages_received_total"] >= 4
+    assert (await desk.worker.get("/")).json()["Sensor0"]["messages_received_total"] >= 4
 
 
 async def bad_input_changes_nothing(worker):

@@ -50,7 +50,7 @@ async def among_a_million(lab: Lab) -> Runs:
         await (worker := site.worker()).ready()
         await worker.reaches("streamapp_bridge_up", 1)
         for first in range(0, history, _SLICE):
-            await _handle(site, worker, Traffic(_SLICE, first=first))
+            await _handle(site, worker, Traffic(min(_SLICE, history - first), first=first))
         oldest = heading_id(0)
         uuid = await site.database.fetchval(_ROW, oldest)
         searches = {
@@ -79,7 +79,7 @@ async def _delays(site: Site, traffic: Traffic, began: float) -> list[float]:
     """From when each should have been sent, until JetStream stored its JSON."""
     stored: list[tuple[str, float]] = []
     await site.output.read(lambda body, at: stored.append((json.loads(body)["messageId"], at)))
-    verify.same("published JSON", traffic.distinct, (name for name, _ in stored))
+    verify.same("published JSON", traffic.distinct.keys(), (name for name, _ in stored))
     places = {body: place for place, body in reversed(list(enumerate(traffic.bodies)))}
     sent = ((places[traffic.distinct[name]], at) for name, at in stored)
     return [at - began - place / RATE for place, at in sent if place >= RATE]
