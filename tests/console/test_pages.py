@@ -183,9 +183,7 @@ async def test_it_says_what_is_down_and_shows_the_rest(site):
                 page = await client.get(path)
                 assert (page.status_code, "Nothing is lost" in page.text) == (503, True)
             await until_shown(client, (await client.post("redrive")).url, "safe to run again")
-            assert "PermanentError: refused" in words(
-                await client.get("trace?message=1")
-            )
+            assert "PermanentError: refused" in words(await client.get("trace?message=1"))
 
             assert "jobs is on hold: postgres" in words(await client.get("trace?message=2"))
 
