@@ -81,7 +81,11 @@ class _Redrive(NamedTuple):
 
 
 def new_action(
-    verb: Literal["redrive", "discard", "restore"], by: str, reason: str, force: bool = False
+    verb: Literal["redrive", "discard", "restore"],
+    by: str,
+    reason: str,
+    job: str = "",
+    force: bool = False,
 ) -> Action:
     by, reason = as_text(by).strip(), as_text(reason).strip()
     if not 0 < len(by) <= MAX_BY:
@@ -93,7 +97,7 @@ def new_action(
         id="",
         action=verb,
         expects=0,
-        request=secrets.token_hex(8),
+        request=job or secrets.token_hex(8),
         by=by,
         at=datetime.now(UTC),
         reason=reason,
@@ -131,8 +135,9 @@ class ActionRunner:
     ) -> ActionReport:
         """``resend`` repeats what is known to have been sent. ``only_unsent`` decides nothing."""
         report, tell = self._report, progress or (lambda _: None)
-        report.matched = sum(map(len, chosen.values()))
-        if not report.matched:
+        chosen = {topic: selection for topic, selection in chosen.items() if selection}
+        report.matched += sum(map(len, chosen.values()))
+        if not chosen:
             return report
         tell(report)
         rate = None if report.dry_run else rate
