@@ -57,9 +57,10 @@ _ONCE = "One insert, exactly once and in order"
 _LANES = "3 of 100 lanes fail"
 _BLOCKED = "1,000,000 messages parked"
 _TRACE = "Tracing among 1,000,000 telegrams"
-_SEARCHES = "never sent", "the oldest", "its row", "a busy key", "a word in all", "the command"
 
 # fmt: off
+_SEARCHES = ("never sent", "the oldest", "its row", "a flight", "a busy key", "a word in all",
+             "the command")
 TARGETS = (
     Target("jetstream", _JOB, "FastStream in batches, its faster way",
            _ratio("streamapp", *_FASTSTREAM), "≥", 1.5),

@@ -63,6 +63,11 @@ class Evidence:
                 self.failures.setdefault((item.envelope.redrive, failure.attempt), failure)
 
     @property
+    def began(self) -> float:
+        """By the source's clock or Kafka's, whichever is behind."""
+        return min(self.first.envelope.received, self.written)
+
+    @property
     def rank(self) -> tuple[float, int]:
         """Sorts as the messages arrived."""
         return self.first.envelope.received, self.first.position

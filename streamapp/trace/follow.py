@@ -18,11 +18,13 @@ from streamapp.trace.query import clue_in, quoted_origin
 from streamapp.trace.scan import SKEW, Scanner, last_delivery
 from streamapp.trace.search import MOST_DECODED
 
+_CLUE = 200
+
 
 async def follow(scanner: Scanner, matches: Matches) -> None:
     if not matches:
         return
-    began = min(min(each.first.envelope.received, each.written) for each in matches.values())
+    began = min(each.began for each in matches.values())
     since, topics = moment(began - SKEW), scanner.plan.topics
     partitions = {evidence.partition for evidence in matches.values()}
     await _repeats(scanner, matches, partitions, since)
@@ -51,8 +53,9 @@ async def _repeats(
     identities, bodies = {each.identity for each in firsts}, {each.body for each in firsts}
     keys = {None, *(evidence.first.key for evidence in matches.values())}
     clues, room = {clue_in(identity[0]) for identity in identities}, MOST_DECODED
+    unclued = {body[:_CLUE] for body in bodies if not any(map(body.lower().__contains__, clues))}
     ranges = await scanner.ranges([scanner.plan.topics.input], partitions, since)
-    async for records in scanner.read("Looking for repeats", ranges, clues):
+    async for records in scanner.read("Looking for repeats", ranges, clues | unclued):
         for record in (record for record in records if record.key in keys):
             body = record.value or b""
             if room and (body in bodies or any(map(body.lower().__contains__, clues))):
@@ -110,7 +113,6 @@ async def _markers(scanner: Scanner, matches: Matches, since: datetime) -> None:
             by_key[key].append(evidence)
     stems = {encode(origin).split(b'"')[1] for origin in matches}  # as a value begins: [1,"STEM"
     clues = stems | filtered.keys() | {key for key in by_key if key}
-    clues = {clue for clue in clues if clue in stems or not any(stem in clue for stem in stems)}
     partitions = {evidence.partition for evidence in matches.values()}
     ranges = await scanner.ranges([scanner.plan.topics.changelog], partitions, since)
     async for records in scanner.read("Reading markers", ranges, clues):

@@ -7,6 +7,7 @@ from datetime import datetime
 
 import msgspec
 
+from streamapp.connections.kafka.sifting import key_clue
 from streamapp.delivery.item import Item
 from streamapp.pipeline import Pipeline
 from streamapp.records import Record, encode, short_key
@@ -50,17 +51,21 @@ class Query:
         self._received = meant.timestamp() if isinstance(meant, datetime) else None
         self._key = short_key(id.encode(errors="replace")).lower()
         self.marker_clue = encode(self._identity or id).lower()
-        self._quoted = encode(id).lower()
+        self.key_clue, self.quoted = key_clue(self._key), encode(id).lower()
         word = b"%d" % self._received if self._received else clue_in((*self._identity, id)[0])
         self.clues = {word} if meant or word in self._key else {word, self._key}
         self._word = re.compile(re.escape(word) + b"(?![a-z0-9])")
         self._mention = re.compile(rb"(?<![\w.:-])%s(?![\w:-])" % re.escape(self._key), re.I)
 
-    def names(self, record: Record) -> bool:
-        """Its order key, origin or transport id is the id, or else another header is."""
-        if record.key and record.key.lower() == self._key:
-            return True
-        return any(self._quoted in (value or b"").lower() for _, value in record.headers)
+    def is_key(self, record: Record) -> bool:
+        return (record.key or b"").lower() == self._key
+
+    def is_in_headers(self, record: Record) -> bool:
+        """Its origin or transport id is the id, or else another header is."""
+        return any(self.quoted in (value or b"").lower() for _, value in record.headers)
+
+    def is_in_marker(self, record: Record) -> bool:
+        return any(self.marker_clue in (part or b"").lower() for part in (record.key, record.value))
 
     def may_name(self, record: Record) -> bool:
         texts = (record.value, *(value for _, value in record.headers))

@@ -1,8 +1,10 @@
 """Reads one pipeline's topics for a trace. Most records are passed over without being unpacked."""
 
 import base64
-from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping, Sequence
 from datetime import datetime
+from itertools import chain
 
 import msgspec
 
@@ -14,11 +16,11 @@ from streamapp.pipeline import Pipeline
 from streamapp.records import DeadLetter, Record
 from streamapp.settings.plans import Plan
 from streamapp.trace.model import Progress
+from streamapp.trace.sieve import Sieve
 
 SKEW = 60.0
 """Allows for the difference between a source's clock and a worker's."""
-_MOST_CLUES = 12
-"""With more, looking for each in a batch takes longer than unpacking it."""
+_FIRST_ROUND = 16_000
 
 
 class Scanner:
@@ -56,16 +58,53 @@ class Scanner:
         self, step: str, ranges: Mapping[TopicPartition, range], clues: Collection[bytes] = ()
     ) -> AsyncIterator[list[Record]]:
         """At least the records that have one of the clues, in either case. With none, all."""
-        ranges = {partition: offsets for partition, offsets in ranges.items() if offsets}
-        total, sifts = sum(map(len, ranges.values())), len(clues) <= _MOST_CLUES and all(clues)
-        self._consumer.sift([clue.lower() for clue in clues if sifts])
-        async for records in read(self._consumer, ranges):
-            done = sum(
-                min(position - ranges[partition].start, len(ranges[partition]))
-                for partition, position in self._consumer.positions(ranges).items()
-            )
+        total = sum(map(len, ranges.values()))
+        async for records, done in self._read(ranges, dict.fromkeys(ranges, clues)):
             self._progress(Progress(self.plan.name, step, done, total))
             yield records
+
+    async def sieve(
+        self, step: str, ranges: Mapping[TopicPartition, range], sieves: Sequence[Sieve]
+    ) -> None:
+        """Give each record to the first sieve that takes it. The last has the commonest clues.
+
+        It reads the newest records first, and a sieve that has had enough of a partition looks no
+        further there. So a clue that every record has costs little more than one that none has.
+        """
+        total, unread = sum(map(len, ranges.values())), dict(ranges)
+        size = 1 + _FIRST_ROUND // max(sum(map(bool, ranges.values())), 1)
+        taken = Counter[tuple[tuple[str, int], Sieve]]()
+        while unread := {source: offsets for source, offsets in unread.items() if offsets}:
+            before = total - sum(map(len, unread.values()))
+            fresh = [sieve for sieve in sieves if not sieve.tired]
+            hungry: dict[tuple[str, int], list[Sieve]] = {
+                source: [sieve for sieve in fresh if taken[source, sieve] < sieve.most]
+                for source in unread
+            }
+            newest = {source: unread[source][-size:] for source in unread if hungry[source]}
+            clues = {source: {*chain(*(it.clues for it in hungry[source]))} for source in newest}
+            async for records, done in self._read(newest, clues):
+                self._progress(Progress(self.plan.name, step, before + done, total))
+                for record in records:
+                    place = record.topic, record.partition
+                    if taker := next((it for it in hungry[place] if it.takes(record)), None):
+                        taker.add(record)
+                        taken[place, taker] += 1
+                    else:
+                        hungry[place][-1].note_miss(record)
+            unread, size = {source: unread[source][:-size] for source in newest}, size * 2
+
+    async def _read(
+        self,
+        ranges: Mapping[TopicPartition, range],
+        clues: Mapping[TopicPartition, Collection[bytes]],
+    ) -> AsyncIterator[tuple[list[Record], int]]:
+        """With each batch, how many records are behind it."""
+        ranges = {partition: offsets for partition, offsets in ranges.items() if offsets}
+        self._consumer.sift(clues)
+        async for records in read(self._consumer, ranges):
+            positions = self._consumer.positions(ranges).items()
+            yield records, sum(min(at, ranges[it].stop) - ranges[it].start for it, at in positions)
 
 
 def last_delivery(pipeline: Pipeline, entry: DeadLetter) -> Item:

@@ -5,10 +5,10 @@ that show the id in their bytes, and those that a marker or a dead letter with t
 """
 
 import contextlib
-import heapq
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from datetime import datetime
+from itertools import takewhile
 from typing import NamedTuple
 
 from streamapp.deadletters.parsing import parse
@@ -27,30 +27,9 @@ from streamapp.settings.bounds import START, moment
 from streamapp.trace.evidence import MAX_STORIES, Matches, as_done
 from streamapp.trace.query import Query, identity_in, quoted_origin
 from streamapp.trace.scan import SKEW, Scanner, last_delivery
+from streamapp.trace.sieve import Sieve
 
 MOST_DECODED = 10_000
-_MOST_BYTES = 16 * 2**20
-
-
-class Newest:
-    """The newest of the records that it is given, within a bound of number and of bytes."""
-
-    def __init__(self, most: int) -> None:
-        self.dropped = 0
-        self._most = most
-        self._heap: list[tuple[int, int, int, str, Record]] = []
-        self._size = 0
-
-    def add(self, record: Record) -> None:
-        rank = record.timestamp, record.offset, record.partition, record.topic
-        heapq.heappush(self._heap, (*rank, record))
-        self._size += _size(record)
-        while len(self._heap) > self._most or self._size > _MOST_BYTES:
-            self._size -= _size(heapq.heappop(self._heap)[-1])
-            self.dropped += 1
-
-    def __iter__(self) -> Iterator[Record]:
-        return (entry[-1] for entry in sorted(self._heap))
 
 
 class _Lead(NamedTuple):
@@ -93,7 +72,11 @@ class Search:
         async for records in scanner.read("Decoding the newest messages", newest):
             self._decode(records)
         if older := sum(map(len, ranges.values())) - sum(map(len, newest.values())):
-            self._left_undecoded(older, "the id is encoded or compressed in it")
+            self.caveats.append(
+                f"{older:,} older records of {self._plan.name} were searched without being "
+                "decoded. That misses a message which is not done, if the id is encoded or "
+                "compressed in it. A shorter range is thorough"
+            )
 
     async def _dead_letter(self) -> None:
         scanner, topics, id = self._scanner, self._plan.topics, self._query.folded.encode()
@@ -119,33 +102,34 @@ class Search:
         sources = [topics.input, *topics.retries, *[topics.parked] * scanner.parks]
         ranges = await scanner.ranges(sources, scanner.partitions, *self._range)
         ranges |= await scanner.ranges([topics.dead_letters], [0], *self._range)
-        named, possible = Newest(MOST_DECODED), Newest(MOST_DECODED)
-        async for records in scanner.read("Searching messages", ranges, query.clues):
-            for record in records:
-                if query.names(record):
-                    named.add(record)
-                elif query.may_name(record):
-                    possible.add(record)
-        self._decode([*named, *possible])
-        if (dropped := named.dropped + possible.dropped) and not self.matches.truncated:
-            self._left_undecoded(dropped, "the id is only a part of its identity")
+        sieves = [
+            Sieve([query.key_clue], query.is_key, MOST_DECODED),
+            Sieve([query.quoted], query.is_in_headers, MOST_DECODED),
+            Sieve(query.clues, query.may_name, MOST_DECODED),
+        ]
+        await scanner.sieve("Searching messages", ranges, sieves)
+        for sieve in sieves:
+            self._decode(takewhile(self._may_be_shown, sieve))
+        if any(sieve.full for sieve in sieves) and not self.matches.truncated:
+            self.caveats.append(
+                f"so many records of {self._plan.name} contain this text that only the newest were "
+                "decoded. That can miss an older message which is not done. Try a shorter range"
+            )
 
-    def _left_undecoded(self, count: int, condition: str) -> None:
-        self.caveats.append(
-            f"{count:,} older records of {self._plan.name} were searched without being decoded. "
-            f"That misses a message which is not done, if {condition}. A shorter range is thorough"
-        )
+    def _may_be_shown(self, record: Record) -> bool:
+        """False if it is older than all the stories, and there is no room for more."""
+        if not self.matches.truncated:
+            return True
+        at = record.timestamp / 1000 + 0.001
+        return any(at >= evidence.began for evidence in self.matches.values())
 
     async def _in_markers(self) -> None:
         """A marker has the identity and the result that were, whatever today's settings read."""
-        scanner, query, found = self._scanner, self._query, Newest(MAX_STORIES + 1)
+        scanner, query = self._scanner, self._query
         changelog = [self._plan.topics.changelog]
         ranges = await scanner.ranges(changelog, scanner.partitions, *self._range)
-        clue = query.marker_clue
-        async for records in scanner.read("Searching markers", ranges, [clue]):
-            for record in records:
-                if clue in (record.key or b"").lower() or clue in (record.value or b"").lower():
-                    found.add(record)
+        found = Sieve([query.marker_clue], query.is_in_marker, MAX_STORIES + 1)
+        await scanner.sieve("Searching markers", ranges, [found])
         leads = [
             _Lead(record.timestamp / 1000, done.origin, record.partition)
             for record in found
@@ -154,7 +138,7 @@ class Search:
             or (done.result or "").casefold() == query.folded
         ]
         self._leads = {lead.origin for lead in leads}
-        self.matches.truncated |= bool(found.dropped and leads)
+        self.matches.truncated |= found.full and bool(leads)
         await self._at_positions(lead.origin for lead in self._unfound(leads))
         # A message is nearly always handled at once, so look just before its marker first.
         if unfound := self._unfound(leads):
@@ -201,7 +185,3 @@ class Search:
                 return []
             record = LocalRecord(entry.key, record.value, record.headers, record.topic)
         return [(item, partition) for item in read_records(plan.pipeline, [record])]
-
-
-def _size(record: Record) -> int:
-    return len(record.value or b"") + sum(len(value or b"") for _, value in record.headers)

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 from playwright.async_api import expect
 
-from tests.console.support import fits_a_phone, exported, leave_dead_letters, press, tab_to, visitor
+from tests.console.support import exported, fits_a_phone, leave_dead_letters, press, tab_to, visitor
 from tests.isolation.support import Shop
 from tests.support.browser import chromium
 from tests.support.waiting import until_equal

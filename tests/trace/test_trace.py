@@ -2,12 +2,15 @@
 
 import asyncio
 import json
+from copy import copy
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from itertools import takewhile
 
 import pytest
 
 from streamapp.connections.kafka import Kafka
-from streamapp.trace import trace
+from streamapp.trace import scan, sieve, trace
 from streamapp.trace.evidence import MAX_STORIES
 from tests.replay.support import repair, send, settled, site_with_history, use_ledger
 from tests.support.waiting import eventually
@@ -145,9 +148,39 @@ async def test_a_failing_trace_step_spoils_nothing_else(ask):
     assert story.effect_error == "ValueError: cannot look"
 
 
+async def test_what_the_settings_would_do_today_is_not_taken_for_what_happened(history):
+    plan = history[0].plan("jobs")
+    plan = replace(plan, pipeline=copy(plan.pipeline))
+    plan.pipeline.accept = lambda message: bool(message.json.get("skip"))
+    kafka = Kafka(plan.settings.kafka)
+    try:
+        done, filtered = [await trace(kafka, [plan], id) for id in ("a-b", "skipped")]
+    finally:
+        await plan.pipeline.needs[0].close()
+    assert outline(done) == [("done", "received done")]
+    assert outline(filtered) == [("unknown", "received unknown")]  # False gives no reason to keep
+
+
 async def test_the_answer_is_bounded(ask):
     found = await ask("storm")
     assert (len(found.stories), found.truncated) == (MAX_STORIES, True)
+
+
+async def test_a_search_that_reads_in_rounds_finds_the_same(ask, monkeypatch):
+    whole = [(await ask(id)).stories for id in ("flaky", "storm", "torn")]
+    monkeypatch.setattr(scan, "_FIRST_ROUND", 4)
+    told = []
+    assert [
+        (await ask(id, progress=told.append)).stories for id in ("flaky", "storm", "torn")
+    ] == whole
+    done = [it.done for it in takewhile(lambda it: it.step == "Searching messages", told)]
+    assert (done, done[-1]) == (sorted(done), told[0].total)
+
+
+async def test_a_search_that_gives_up_on_a_common_text_says_so(ask, monkeypatch):
+    monkeypatch.setattr(sieve, "MOST_SEEN", 10)
+    found = await ask("stor")
+    assert (found.stories, "only the newest were decoded" in found.caveats[0]) == ([], True)
 
 
 async def test_the_command_prints_text_as_text_and_says_where_it_looked(history):

@@ -23,7 +23,7 @@ RATE = 1000
 SECONDS = 15
 _SLICE = 50_000
 _NOTHING = "No message was found"
-_ROW = "SELECT uuid::text FROM aviation.telegrams WHERE message_id = $1"
+_ROW = "SELECT uuid::text, body_data->>'aircraft_id' FROM aviation.telegrams WHERE message_id = $1"
 
 
 async def among_a_million(lab: Lab) -> Runs:
@@ -52,12 +52,13 @@ async def among_a_million(lab: Lab) -> Runs:
         for first in range(0, history, _SLICE):
             await _handle(site, worker, Traffic(min(_SLICE, history - first), first=first))
         oldest = heading_id(0)
-        uuid = await site.database.fetchval(_ROW, oldest)
+        uuid, flight = await site.database.fetchrow(_ROW, oldest)
         searches = {
             "no search": None,
             "never sent": partial(_in_console, worker, "QQQ9999", _NOTHING),
             "the oldest": partial(_in_console, worker, oldest, f"row {uuid}"),
             "its row": partial(_in_console, worker, uuid, oldest),
+            "a flight": partial(_in_console, worker, flight, f"row {uuid}"),
             "a busy key": partial(_in_console, worker, "ZBAA", "These are the latest"),
             "a word in all": partial(_in_console, worker, "ZCZC", _NOTHING),
             "the command": partial(_by_command, site, oldest, uuid),

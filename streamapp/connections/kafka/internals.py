@@ -6,7 +6,7 @@ To move the pinned version, read this file against the new source.
 import asyncio
 import math
 import time
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 from weakref import WeakKeyDictionary
@@ -25,6 +25,7 @@ from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.protocol.produce import ProduceRequest
 from aiokafka.record.memory_records import _MemoryRecordsPy
 
+from streamapp.connections.kafka.sifting import Sifter, fewest
 from streamapp.connections.kafka.throttle import Throttle, Traffic, throttle_of
 from streamapp.connections.kafka.unpacking import HEADER_COST, RecordBatch
 from streamapp.records import Record
@@ -113,12 +114,12 @@ class Consumer(AIOKafkaConsumer):  # type: ignore[misc]
         for waiter in self._fetcher._fetch_waiters:
             self._fetcher._notify(waiter)
 
-    def sift(self, clues: Sequence[bytes]) -> None:
-        """Pass over the batches that have none of these lower-case bytes, without unpacking them.
+    def sift(self, clues: Mapping[TopicPartition, Collection[bytes]]) -> None:
+        """Pass over the records that have none of their partition's clues, unless compressed.
 
         `take` then also returns where it has only passed over some, with no records.
         """
-        self._fetcher.clues = clues
+        self._fetcher.clues = {partition: fewest(its) for partition, its in clues.items()}
 
     def set_fetch_wait(self, milliseconds: int) -> None:
         """How long the broker may hold a request for all partitions while it has no records."""
@@ -293,7 +294,7 @@ class _Fetcher(Fetcher):  # type: ignore[misc]
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options, prefetch_backoff=_PREFETCH_BACKOFF)
         self.longest_wait_ms: int = self._fetch_max_wait_ms
-        self.clues: Sequence[bytes] = ()
+        self.clues: Mapping[TopicPartition, Collection[bytes]] = {}
         self._set_aside: set[TopicPartition] = set()
         self._last: TopicPartition | None = None
 
@@ -309,12 +310,13 @@ class _Fetcher(Fetcher):  # type: ignore[misc]
             if isinstance(result, FetchError):
                 self._drop(partition)
                 result.check_raise()
-            if self.clues and result.has_more():
-                result._partition_records._records.clues = self.clues
-            records, size = _drain(result, limit) if result.check_assignment(partition) else ([], 0)
+            current = result.check_assignment(partition)
+            if clues := current and self.clues.get(partition):
+                result._partition_records._records.sift(clues)
+            records, size = _drain(result, limit) if current else ([], 0)
             if not result.has_more():
                 self._drop(partition)
-            if records or self.clues:
+            if records or clues:
                 self._last = partition
                 return Fetched(partition, records, size)
         return None
@@ -377,17 +379,25 @@ def _drain(result: Any, limit: int) -> tuple[list[Record], int]:
 class _Records(_MemoryRecordsPy):  # type: ignore[misc]
     """One partition's part of a fetch, as our own record batches."""
 
-    clues: Sequence[bytes] = ()
+    _sifter: Sifter | None = None
     _batch: RecordBatch | None = None
 
     @property
     def memory(self) -> int:
         return len(self._buffer) + (self._batch.memory if self._batch else 0)
 
+    def sift(self, clues: Collection[bytes]) -> None:
+        self._sifter = self._sifter or Sifter(self._buffer, clues)
+
     def next_batch(self) -> Any:
+        only = None
+        if self._sifter:
+            start = self._pos - len(self._next_slice)  # type: ignore[has-type]
+            self._pos, only = self._sifter.next_from(start)
+            self._cache_next()
         raw = self._next_slice
         if raw[self.MAGIC_OFFSET] < 2:  # the format from before Kafka 0.11
             return super().next_batch()
         self._cache_next()
-        self._batch = RecordBatch(raw, self.clues)
+        self._batch = RecordBatch(raw, only)
         return self._batch

@@ -51,9 +51,10 @@ class _Record(NamedTuple):
 class RecordBatch:
     """Stands in for aiokafka's, which decompresses all at once and stops at a bad header name."""
 
-    def __init__(self, raw: memoryview, clues: Sequence[bytes] = ()) -> None:
+    def __init__(self, raw: memoryview, only: Sequence[bytes] | None = None) -> None:
+        """With ``only``, which are some of its records as they are encoded, it yields no others."""
         self._raw = raw
-        self._clues = clues
+        self._only = only
         self._batch = DefaultRecordBatch(raw)
         self._source: Decompressor | None = None
 
@@ -70,10 +71,10 @@ class RecordBatch:
         return next(self._batch)
 
     def __iter__(self) -> Iterator[Any]:
-        if self._clues and not self._batch.compression_type:
-            text = bytes(self._raw).lower()
-            if not any(clue in text for clue in self._clues):
-                return
+        if self._only is not None:
+            head = _Head(*_HEAD.unpack_from(self._raw))._replace(records=len(self._only))
+            yield from RecordBatch(memoryview(b"".join([_HEAD.pack(*head), *self._only])))
+            return
         try:
             if whole := self._whole():
                 yield from whole
