@@ -15,7 +15,7 @@ from streamapp.delivery.item import Item
 from streamapp.pipeline import Pipeline
 from streamapp.records import DeadLetter, Record
 from streamapp.settings.plans import Plan
-from streamapp.trace.model import Progress
+from streamapp.trace.model import ScanProgress
 from streamapp.trace.sieve import Sieve
 
 SKEW = 60.0
@@ -27,7 +27,7 @@ class Scanner:
     """Reads ranges of topics, and tells how far it has come."""
 
     def __init__(
-        self, consumer: Consumer, plan: Plan, parks: bool, progress: Callable[[Progress], None]
+        self, consumer: Consumer, plan: Plan, parks: bool, progress: Callable[[ScanProgress], None]
     ) -> None:
         self.plan = plan
         self.parks = parks
@@ -60,7 +60,7 @@ class Scanner:
         """At least the records that have one of the clues, in either case. With none, all."""
         total = sum(map(len, ranges.values()))
         async for records, done in self._read(ranges, dict.fromkeys(ranges, clues)):
-            self._progress(Progress(self.plan.name, step, done, total))
+            self._progress(ScanProgress(self.plan.name, step, done, total))
             yield records
 
     async def sieve(
@@ -84,7 +84,7 @@ class Scanner:
             newest = {source: unread[source][-size:] for source in unread if hungry[source]}
             clues = {source: {*chain(*(it.clues for it in hungry[source]))} for source in newest}
             async for records, done in self._read(newest, clues):
-                self._progress(Progress(self.plan.name, step, before + done, total))
+                self._progress(ScanProgress(self.plan.name, step, before + done, total))
                 for record in records:
                     place = record.topic, record.partition
                     if taker := next((it for it in hungry[place] if it.takes(record)), None):
