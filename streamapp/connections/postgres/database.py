@@ -149,18 +149,18 @@ class Postgres(Dependency):
                 yield connection
 
     async def execute(self, query: str, *args: object) -> str:
-        return await self._run(lambda connection: connection.execute(query, *args))
+        return await self._run_statement(lambda connection: connection.execute(query, *args))
 
     async def fetch(self, query: str, *args: object) -> list[asyncpg.Record]:
-        return await self._run(lambda connection: connection.fetch(query, *args))
+        return await self._run_statement(lambda connection: connection.fetch(query, *args))
 
     async def fetchrow(self, query: str, *args: object) -> asyncpg.Record | None:
-        return await self._run(lambda connection: connection.fetchrow(query, *args))
+        return await self._run_statement(lambda connection: connection.fetchrow(query, *args))
 
     async def fetchval(self, query: str, *args: object) -> Any:
-        return await self._run(lambda connection: connection.fetchval(query, *args))
+        return await self._run_statement(lambda connection: connection.fetchval(query, *args))
 
-    async def _run(self, statement: Callable[[asyncpg.Connection], Awaitable[_T]]) -> _T:
+    async def _run_statement(self, statement: Callable[[asyncpg.Connection], Awaitable[_T]]) -> _T:
         if (level := joining.current.get()) and level.database is self:
             return await level.run(statement)
         async with self.connection() as connection:
