@@ -5,24 +5,15 @@ from datetime import UTC, datetime, timedelta
 
 from playwright.async_api import expect
 
-from tests.console.support import exported, leave_dead_letters, press, tab_to, visitor
+from tests.console.support import exported, fits_a_phone, leave_dead_letters, press, tab_to, visitor
 from tests.isolation.support import Shop
 from tests.support.browser import chromium
 from tests.support.waiting import until_equal
 from tests.telegrams.support import NOW, Broker, arrival
 
-PHONE, DESKTOP = {"width": 360, "height": 740}, {"width": 1280, "height": 800}
-OFF_SCREEN = """() => [...document.querySelectorAll('main :is(a, button, input, select, .badge)')]
-    .filter(it => it.getBoundingClientRect().right > document.documentElement.clientWidth)
-    .map(it => it.outerHTML)"""
+DESKTOP = {"width": 1280, "height": 800}
 
 expect.set_options(timeout=20_000)
-
-
-async def fits_a_phone(page):
-    await page.set_viewport_size(PHONE)
-    assert await page.evaluate(OFF_SCREEN) == []
-    await page.set_viewport_size(DESKTOP)
 
 
 class Operator:
