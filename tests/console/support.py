@@ -10,6 +10,9 @@ from playwright.async_api import expect
 from tests.support.waiting import eventually, until_equal
 
 JOBS = {"pipelines.jobs": {"module": "tests.support.pipelines", "source": "kafka"}}
+_OFF_SCREEN = """() => [...document.querySelectorAll('main :is(a, button, input, select, .badge)')]
+    .filter(it => it.getBoundingClientRect().right > document.documentElement.clientWidth)
+    .map(it => it.outerHTML)"""
 
 
 def visitor(worker, **options):
@@ -80,3 +83,12 @@ async def press(page, role, name):
     await tab_to(page, page.get_by_role(role, name=name).first)
     async with page.expect_navigation():
         await page.keyboard.press("Enter")
+
+
+async def fits_a_phone(page):
+    """Nothing needs scrolling sideways to be reached."""
+    size = page.viewport_size
+    await page.set_viewport_size({"width": 360, "height": 740})
+    assert await page.evaluate(_OFF_SCREEN) == []
+    assert await page.evaluate("document.documentElement.scrollWidth") <= 360
+    await page.set_viewport_size(size)
