@@ -3,7 +3,7 @@
 A test keeps them current. Run it with the project's Python: .venv/bin/python scripts/reference.py
 """
 
-import copy
+import inspect
 import json
 from collections.abc import Iterator
 from pathlib import Path
@@ -22,14 +22,6 @@ from streamapp.settings.pipeline import PipelineSettings
 DOCS = Path(__file__).parents[1] / "docs/reference"
 MARK = "<!-- scripts/reference.py writes everything below this line. -->\n"
 TLS = KafkaSettings.model_fields["tls"].annotation
-# Sets of options that several commands share, each with a command that has them.
-SHARED = {
-    "FILTERS": (
-        "dlq list",
-        {"about", "pipeline", "kind", "status", "since", "until", "text", "job", "as_of"},
-    ),
-    "ACTION OPTIONS": ("dlq discard", {"everything", "reason", "by", "dry_run"}),
-}
 
 
 def settings_reference() -> Iterator[str]:
@@ -94,44 +86,21 @@ def _durations(value):
 
 
 def commands_reference() -> Iterator[str]:
-    """Each command's help, with the options that several share given once."""
-    contexts = dict(_commands(main, click.Context(main, info_name="streamapp")))
-    for label, (source, names) in SHARED.items():
-        formatter = contexts[source].make_formatter()
-        options = [it for it in contexts[source].command.params if it.name in names]
-        with formatter.section(label):
-            formatter.write_dl([it.get_help_record(contexts[source]) for it in options])
-        yield f"\n```text\n{formatter.getvalue()}```"
-    for name, context in contexts.items():
-        yield f"\n## {name}\n\n```text\n{_help(context)}\n```"
+    """One line for each command. Its options are left to --help."""
+    yield "\n| Command | What it does |\n|---|---|"
+    for context in _commands(main, click.Context(main, info_name="streamapp")):
+        summary = " ".join(inspect.cleandoc(context.command.help).split("\n\n")[0].split())
+        yield f"| `{context.command_path.removeprefix('streamapp ')}` | {summary} |"
 
 
-def _commands(group, parent) -> Iterator[tuple[str, click.Context]]:
+def _commands(group, parent) -> Iterator[click.Context]:
     for name in group.list_commands(parent):
         command = group.get_command(parent, name)
-        context = click.Context(command, parent, name, terminal_width=96, max_content_width=96)
+        context = click.Context(command, parent, name)
         if isinstance(command, click.Group):
             yield from _commands(command, context)
         elif not command.hidden:
-            yield context.command_path.removeprefix("streamapp "), context
-
-
-def _help(context: click.Context) -> str:
-    command = copy.copy(context.command)
-    params = {it.name: it for it in command.params if it.name != "config"}
-    usage = []
-    for label, (_, names) in SHARED.items():
-        if names <= params.keys():
-            usage.append(f"[{label}]")
-            params = {name: it for name, it in params.items() if name not in names}
-    if getattr(params.get("as_json"), "help", None) == "Print JSON.":
-        usage.append("[--json]")
-        del params["as_json"]
-    if any(isinstance(it, click.Option) for it in params.values()):
-        usage.append("[OPTIONS]")
-    command.params, command.options_metavar = list(params.values()), " ".join(usage)
-    context.help_option_names = []
-    return command.get_help(context).removeprefix("Usage: ")
+            yield context
 
 
 def pages() -> dict[Path, str]:

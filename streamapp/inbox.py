@@ -1,4 +1,7 @@
-"""What a transaction needs from a database: an inbox, with a row for each message applied."""
+"""What a transaction needs from a database: an inbox, with a row for each message applied.
+
+A call's sends are stored as one JSON list of ``[address, Send]``, with bodies and keys in Base64.
+"""
 
 from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager

@@ -261,7 +261,9 @@ def as_text(value: object) -> str:
     return "" if value is None else str(value).encode(errors="backslashreplace").decode()
 
 
-# The changelog: markers.
+# The changelog: markers. Each is a JSON list that starts with its version, under the key that
+# `done_key`, `progress_key`, `filtered_key` or `freed_key` makes. A freed key's has nothing more.
+# A duplicate writes its marker again, so that a marker outlives every record that it speaks for.
 
 
 class Done(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
@@ -327,6 +329,7 @@ def freed_key(origin: str, redrive: int) -> bytes:
 
 
 # The parked topic: the key is `dead_letter_id`, the value the body, and there are two headers.
+# A dead letter's entry has an empty value, and a tombstone deletes an entry.
 
 PARKED_HEADER = "parked"
 ParkedState: TypeAlias = Literal["behind", "held", "retry", "dead"]
@@ -352,7 +355,9 @@ class Parked(msgspec.Struct, omit_defaults=True, gc=False):
     """When its retry, or its lane's next probe, was due."""
     held: float = 0.0
     strikes: int = 0
+    """The outages that it has met."""
     done_key: bytes = b""
+    """For a dead letter: the key of the marker that would show it done."""
     aside: bool = False
     """It failed under loose ordering, so it has left its key's line and blocks nobody."""
 
@@ -574,7 +579,7 @@ def pause_key(pipeline: str, lane: str = "") -> str:
 
 
 class Pause(msgspec.Struct, tag="pause", kw_only=True):
-    """An operator's order to pause or to resume."""
+    """An operator's order to pause or to resume. Key: `pause_key`."""
 
     v: int = VERSION
     paused: bool

@@ -83,7 +83,10 @@ class Stack:
         return ports.reserved(self._state, label)
 
     def configure(self, name: str, text: str) -> None:
-        """From the server's next start, append ``text`` to its configuration file."""
+        """From the server's next start, append ``text`` to its configuration file.
+
+        Kafka's ``listeners`` must repeat PLAINTEXT and CONTROLLER, since the last such line wins.
+        """
         with self._state.edit() as state:
             state.configuration[self._server(name).name] = text
 

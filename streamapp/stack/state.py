@@ -1,4 +1,8 @@
-"""What a stack keeps in its directory, so that any process can take it over."""
+"""What a stack keeps in its directory, so that any process can take it over.
+
+``stack.json`` has the ports, PostgreSQL's password, extra configuration, and each pid with its
+start time.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

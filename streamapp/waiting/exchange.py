@@ -1,4 +1,8 @@
-"""The keys and times that those who ask and those who answer agree on."""
+"""The keys and times that those who ask and those who answer agree on.
+
+Both go through the control topic. A partition's owner begins only if it has no answer yet, and the
+one who asked deletes the question and its answers at the end.
+"""
 
 QUESTIONS = "question/"
 ANSWERS = "answer/"
