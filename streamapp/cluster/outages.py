@@ -71,7 +71,7 @@ def outages(workers: Sequence[WorkerReport], pipeline: str = "") -> list[Outage]
         merged.append(
             Outage(server, first.reason, first.since, first.exact, count, len(users[server]))
         )
-    return sorted(merged, key=lambda outage: (outage.server != "kafka", outage.server))
+    return sorted(merged, key=lambda outage: (outage.server not in _NAMES, outage.server))
 
 
 def earliest(downs: Iterable[Downtime]) -> Downtime:

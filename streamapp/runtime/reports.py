@@ -48,6 +48,7 @@ class Reporter:
         self._in_touch = (0.0, -math.inf)
         """When the current run of confirmed reports began, and when the last one was."""
         self._started = time.monotonic()
+        self._changes: dict[HealthMonitor, tuple[float, datetime]] = {}
         self._inherited: dict[HealthMonitor, Downtime] = {}
         self._news = asyncio.Event()
         self.reported = asyncio.Event()
@@ -165,7 +166,10 @@ class Reporter:
 
     def _downtime(self, runner: PipelineRunner, monitor: HealthMonitor) -> Downtime:
         """An outage from before this worker's start keeps the time that the others give it."""
-        since = moment(clock.now() - (time.monotonic() - monitor.since))
+        if self._changes.get(monitor, (None,))[0] != monitor.since:  # once, or it would jitter
+            ago = time.monotonic() - monitor.since
+            self._changes[monitor] = monitor.since, moment(clock.now() - ago)
+        _, since = self._changes[monitor]
         witnessed, dependency = monitor.since > self._started, monitor.dependency
         down = Downtime(dependency.name, "need", monitor.problem or "", since, witnessed)
         if monitor is runner.kafka_monitor:

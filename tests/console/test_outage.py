@@ -34,7 +34,7 @@ async def test_the_overview_stays_true_as_one_thing_after_another_fails(site, ow
             # The pipeline is idle, and a worker that joins later does not restart the clock.
             await page.goto(f"{first.url}/console?live=1")
             postgres.refuse()
-            await sees(banner, "Messages wait in Kafka")
+            await sees(banner, "telegrams: Handling has stopped. Messages wait in Kafka")
             since = SINCE.search(await banner.inner_text())[0]
             second = site.launch()
             await sees(main, "2 workers")
@@ -70,7 +70,8 @@ async def test_the_overview_stays_true_as_one_thing_after_another_fails(site, ow
             await sees(main, f"({first.url.removeprefix('http://')}) was last heard")
             await sees(banner, since)
             await fits_a_phone(page)
-            status, _ = json.loads((await site.cli("status", "--json")).stdout)
+            statuses = json.loads((await site.cli("status", "--json")).stdout)
+            (status,) = (each for each in statuses if each["pipeline"] == "telegrams")
             states = {worker["address"]: worker["state"] for worker in status["workers"]}
             assert states == {first.url: "lost", second.url: "live"}
             assert [outage["server"] for outage in status["outages"]] == ["postgres"]
