@@ -11,6 +11,7 @@ from typing import NamedTuple
 from benchmarks.chaos.alarms import PRIORITIES, STEPS
 from benchmarks.chaos.history import Found, Seen, Sent, TicketState
 
+_RISE, _REFIRE = 1, 3
 _UNTOUCHED = TicketState(closed=False, priority=0)
 
 
@@ -50,11 +51,13 @@ def allowance(sent: Sent, seen: Seen) -> dict[int, range]:
     RabbitMQ gives a message no dependable id. If it delivers a clear and a firing again, nothing
     tells them from an alarm that has cleared and fired again.
     """
-    return {
-        number: range(number in life.owed, times + 1)
-        for life in lives(sent, seen)
-        for number, times in Counter(life.arrivals).items()
-    }
+    allowed = {}
+    for life in lives(sent, seen):
+        most = Counter(life.arrivals)
+        if life.steps[_RISE] not in most:  # so the next firing brings that news too
+            most.update(most.keys() & life.steps[_REFIRE : _REFIRE + 1])
+        allowed |= {it: range(it in life.owed, times + 1) for it, times in most.items()}
+    return allowed
 
 
 def linked(sent: Sent, seen: Seen) -> Found:
@@ -93,4 +96,6 @@ def followed(sent: Sent, seen: Seen) -> Found:
 def refirings(sent: Sent, seen: Seen) -> int:
     """How many alarms fired, rose, cleared and fired again, as their tickets tell."""
     told = set(seen.effects)
-    return sum(len(told.intersection(life.steps[:4])) == 4 for life in lives(sent, seen))
+    return sum(
+        len(told.intersection(life.steps[: _REFIRE + 1])) > _REFIRE for life in lives(sent, seen)
+    )

@@ -53,7 +53,7 @@ def _counts(sent: Sent, seen: Seen) -> dict[str, int]:
         "duplicates sent": sent.publishes.total() - len(sent),
         "input records": len(seen.entered),
         "rows, tickets and comments": len(seen.effects),
-        "comments for a further delivery": len(seen.effects) - len(set(seen.effects))
+        "further comments for one message": len(seen.effects) - len(set(seen.effects))
         if seen.tickets
         else 0,
         "alarms that rose, cleared and fired again": refirings(sent, seen) if seen.tickets else 0,

@@ -478,6 +478,16 @@ def test_a_clear_and_a_firing_that_are_both_delivered_again_may_be_told_again_on
     assert run.found() == {"doubled"}
 
 
+def test_a_firing_may_also_be_told_as_a_rise_that_never_arrived():
+    run = Run()
+    run.history.sent["alarms"].acks[ROSE] = Ack.UNKNOWN
+    run.alarms.entered.remove(ROSE)
+    run.alarms.effects[-3:] = CLEARED, REFIRED, REFIRED
+    assert run.found() == {"too little traffic"}  # since this was its only life
+    run.alarms.effects.append(REFIRED)
+    assert run.found() == {"too little traffic", "doubled"}
+
+
 def test_an_untimed_check_allows_a_slow_recovery_but_not_a_stall():
     run = Run()
     run.stall(Track("telegrams", "partition 1"), 30, 90)
