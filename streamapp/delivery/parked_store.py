@@ -1,12 +1,23 @@
 """One partition's parked messages in SQLite: a cache of the parked topic."""
 
+import logging
 import sqlite3
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
 
-from streamapp.records import ENVELOPE_HEADER, PARKED_HEADER, VERSION, Headers, Outgoing, Parked
+from streamapp.records import (
+    ENVELOPE_HEADER,
+    PARKED_HEADER,
+    VERSION,
+    Headers,
+    Outgoing,
+    Parked,
+    encode,
+)
+
+log = logging.getLogger(__name__)
 
 _decode = msgspec.json.Decoder(Parked).decode
 _SIEVE = 2**18
@@ -165,6 +176,12 @@ class ParkedStore:
         where = "WHERE keys.key > ?1 AND (?3 IS NULL OR keys.lane = ?3)"
         return self._heads(f"{where} ORDER BY keys.key LIMIT ?2", after, limit, lane)
 
+    def heads_of(self, key: bytes, after: bytes, limit: int) -> list[Head]:
+        """A page of an order key's lines: its own, and one for each entry that is `aside`."""
+        where = "WHERE keys.key > ?1 AND keys.key IN (?3, CAST(keys.id AS BLOB))"
+        clause = f"{where} AND instr(parked, ?4) ORDER BY keys.key LIMIT ?2"
+        return self._heads(clause, after, limit, key, b'"key":' + encode(key))
+
     def deepest(self, limit: int) -> list[Head]:
         """Of the keys that wait for a retry or a dead letter."""
         chosen = "SELECT key FROM keys WHERE state IN ('retry', 'dead') ORDER BY depth DESC LIMIT ?"
@@ -259,9 +276,10 @@ def _row(body: bytes | None, headers: Headers) -> tuple[Parked, tuple[object, ..
     try:
         parked, envelope = named[PARKED_HEADER], named[ENVELOPE_HEADER]
         entry = _decode(parked)
-    except (KeyError, ValueError, TypeError):
-        return None
-    if entry.v != VERSION:
+        if entry.v != VERSION:
+            raise ValueError(f"its format is version {entry.v}")
+    except (KeyError, ValueError, TypeError) as error:
+        log.error("A record on a parked topic is no entry, and is left out: %r", error)
         return None
     size = len(parked) + len(envelope) + len(body)
     fields = entry.id, entry.line, entry.place, entry.lane, entry.state, entry.attempt
