@@ -1,4 +1,4 @@
-"""Retries, deduplication and dead letters for RabbitMQ and NATS consumers."""
+"""Retries, deduplication, order and dead letters for message consumers."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

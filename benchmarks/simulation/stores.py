@@ -68,6 +68,9 @@ class _Markers:
         self._markers.update(markers)
         self._checkpoint = checkpoint
 
+    def size(self) -> tuple[int, int]:
+        return len(self._markers), 0
+
     def checkpoint(self) -> Checkpoint | None:
         return self._checkpoint
 

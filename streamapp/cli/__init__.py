@@ -60,4 +60,4 @@ class _Commands(click.Group):
 @click.version_option(package_name="streamapp", prog_name="streamapp")
 @config_option
 def main() -> None:
-    """Retries, deduplication and dead letters for RabbitMQ and NATS, on Faust and Kafka."""
+    """Retries, deduplication, order and dead letters for message consumers, on Faust and Kafka."""

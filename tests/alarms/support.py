@@ -169,7 +169,7 @@ class PlainDesk(BuiltinDesk):
             await step()
 
 
-class CircuitBreaker:
+class Gate:
     """A step that stands still until it is opened."""
 
     def __init__(self):

@@ -9,7 +9,7 @@ from agents.alarms import Note, NotWritten, TicketError, writing
 from agents.alarms.errors import UnclearOutcome
 from streamapp import DependencyDown, TransientError
 from streamapp.testing import Harness
-from tests.alarms.support import BuiltinOffice, CircuitBreaker, body, failing, ticket_ref
+from tests.alarms.support import BuiltinOffice, Gate, body, failing, ticket_ref
 from tests.support.proxy import Proxy
 
 LOST = failing(TimeoutError())
@@ -32,7 +32,7 @@ async def unclear(bench, data=None, **details):
 
 
 async def held_at(point, bench, **details):
-    gate = CircuitBreaker()
+    gate = Gate()
     setattr(bench.desk, point, gate)
     task = asyncio.create_task(bench.handle(**details))
     await gate.reached.wait()

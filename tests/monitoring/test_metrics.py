@@ -51,12 +51,15 @@ async def test_series_start_at_zero_match_the_manual_and_count_truly(
         (ROOT / "docs/reference/monitoring.md").read_text(),
         re.MULTILINE,
     )
+    # The tests of the HTTP source cover its series, which only such a pipeline has.
+    rows = [row for row in rows if row[0] != "streamapp_ingress_requests_total"]
     assert {name: (kind, set(re.findall(r"`(\w+)`", labels))) for name, kind, labels in rows} == {
         family.name + "_total" * (family.type == "counter"): (
             family.type,
             family.samples[0].labels.keys() - {"le"},
         )
         for family in ours
+        if family.samples
     }
 
     await fail_once()
@@ -147,12 +150,14 @@ async def test_a_dead_letter_that_kafka_refuses_twice_counts_two_failures_and_a_
 
 @settings(max_examples=50, derandomize=True, deadline=None)
 @given(st.lists(st.lists(st.floats(-5, 5000) | st.sampled_from([0.005, 1, 1800]))))
-def test_a_batch_histogram_counts_as_the_librarys_does(batches):
-    ours = metrics.BatchHistogram("batched_seconds", "")
+def test_a_light_histogram_counts_as_the_librarys_does(batches):
+    ours = metrics.LightHistogram("batched_seconds", "")
     REGISTRY.unregister(ours)
     theirs = Histogram("batched_seconds", "", ["pipeline"], registry=None, buckets=metrics._SECONDS)
     for batch in [[], *batches]:
-        ours.observe("jobs", batch)
+        ours.labels("jobs").add_all(batch[1:])
+        for value in batch[:1]:
+            ours.labels("jobs").add(max(value, 0))
         child = theirs.labels("jobs")
         for value in batch:
             child.observe(max(value, 0))

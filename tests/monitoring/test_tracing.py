@@ -105,7 +105,9 @@ async def test_each_attempt_is_a_span_in_the_senders_trace(site, telegrams, retr
     # The unsampled duplicate left no span, and the one with a bad header began a trace.
     (other,) = [it for it in spans if it.trace_id.hex() not in (NATS_TRACE, AMQP_TRACE)]
     assert (other.parent_span_id, attributes(other)["streamapp.outcome"]) == (b"", "duplicate")
-    assert "Traceback" not in worker.log
+    # Each handler's error has one, and tracing adds none.
+    assert worker.log.count("Traceback") == worker.log.count("Scheduling retry 1")
+    assert "hunter2" not in worker.log
 
 
 @pytest.mark.parametrize(

@@ -117,7 +117,7 @@ async def test_a_restored_backup_is_made_whole_by_a_replay_and_by_an_offset_rese
 
         # Before the backup: one of each is done, one is being retried and two are dead letters.
         await broker.send(arrival("TMQ0001"), arrival("TMQ0002", "CES2"), TORN, b"noise")
-        await publish(body(1), body(2), body(99), body(4, init_time="soon"))
+        await publish(body(1), body(2), body(99), body(4).replace(b"Link down\"", b"torn"))
         for name in PIPELINES:
             await settled(worker, name, done=1, dead=2)
             await eventually(
@@ -139,7 +139,7 @@ async def test_a_restored_backup_is_made_whole_by_a_replay_and_by_an_offset_rese
         await repair(site, "redrive", "telegrams", "CSN9", force=True)
         await repair(site, "redrive", "telegrams", "TMQ0004", body=arrival("TMQ0004"))
         await repair(site, "discard", "telegrams", "more noise", reason="line noise")
-        await repair(site, "redrive", "alarms", "soon", body=body(4))
+        await repair(site, "redrive", "alarms", "torn", body=body(4))
         await repair(site, "discard", "alarms", '"id": 99', reason="a test alarm")
         await settled(worker, "telegrams", done=8, duplicate=1)
         await settled(worker, "alarms", done=5, duplicate=1, filtered=1)

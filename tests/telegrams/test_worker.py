@@ -1,5 +1,6 @@
 """Every outcome of a telegram, through a real worker."""
 
+import re
 import json
 from datetime import UTC, datetime
 
@@ -125,19 +126,20 @@ async def test_every_option_and_a_denied_publish(site, own_stack):
             arrival("TMQ0002").replace(b"FF ", b"QD "),  # fails validation
             arrival("TMQ0003").replace(b"ARR", b"DEP").replace(b"RKSI-ZBTJ1604", b"RKSI1604-ZBTJ"),
         )
-        await settled(worker, done=2, duplicate=1, dead=2, retry=0)
+        await settled(worker, done=2, duplicate=1, dead=1, retry=0)
+        # A missing right is an outage, so the departure is stored and waits to be published.
+        await eventually(lambda: re.search(f"Holding telegrams.*{broker.output}", worker.log))
         assert await site.sql(IDS) == [("TMQ0001",), ("TMQ0001",), ("TMQ0003",)]
         assert await broker.published() == []
         errors = {it["kind"]: it["error"] for it in await site.dead_letters("telegrams")}
+        assert errors.keys() == {"poison"}
         assert "priority_indicator" in errors["poison"]
-        assert broker.output in errors["permanent"]
         raw = "SELECT status FROM aviation.telegrams_raw ORDER BY 1"
-        await until_equal(lambda: site.sql(raw), [("aftn_error",), ("parsed",)])
+        await until_equal(lambda: site.sql(raw), [("aftn_error",)])
         for name, labels in [
             ("caatsm_aftn_validation_errors_total", {"error_type": "priority_indicator"}),
             ("caatsm_failures_total", {"stage": "aftn_validator"}),
-            ("caatsm_failures_total", {"stage": "publisher"}),
-            ("caatsm_publish_failures_total", {"category": "dep"}),
         ]:
             assert await worker.metric(name, **labels) == 1, name
+        assert await worker.metric("caatsm_publish_failures_total", category="dep") >= 1
         await eventually(lambda: "Skipped duplicate telegram TMQ0001" in worker.log)

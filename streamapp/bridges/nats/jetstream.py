@@ -81,8 +81,15 @@ class JetStreamBridge(NatsBridge):
         await super().close()
 
     async def _consume(self, link: Link, stop: asyncio.Event) -> None:
+        try:
+            await self._pull_continually(link, stop)
+        except (DependencyDown, SetupError):
+            # At once: the consumer may be gone, and another of its name be there in a moment.
+            self._deliveries.detach()
+            raise
+
+    async def _pull_continually(self, link: Link, stop: asyncio.Event) -> None:
         deliveries = self._deliveries
-        deliveries.detach()
         await self._source.ensure()
         puller = Puller(link, self._source.pull_subject, deliveries)
         next_look = 0.0
