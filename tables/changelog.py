@@ -8,7 +8,7 @@ is recovered in batches while the others work.
 import logging
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import NamedTuple
 
 from streamapp import metrics
@@ -49,7 +49,7 @@ class Changelog(ABC):
 
     async def catch_up(self) -> None:
         """Read what other owners have written. Raises `DependencyDown`, and can be repeated."""
-        while not await self._read(self._store):
+        while not await self._read(self._store_at_once):
             log.warning("%s is not the topic that the local store came from", self._source.topic)
             self._clear()
 
@@ -65,7 +65,12 @@ class Changelog(ABC):
     async def _before_reading(self) -> None:  # noqa: B027
         """Called once it is settled how far `catch_up` will read."""
 
-    async def _read(self, store: Callable[[Sequence[Outgoing], Checkpoint], None]) -> bool:
+    async def _store_at_once(self, records: Sequence[Outgoing], checkpoint: Checkpoint) -> None:
+        self._store(records, checkpoint)
+
+    async def _read(
+        self, store: Callable[[Sequence[Outgoing], Checkpoint], Awaitable[None]]
+    ) -> bool:
         checkpoint, started, count = self._checkpoint(), time.monotonic(), 0
         async with self._kafka.consumer() as consumer:
             held = (await watermarks(consumer, [self._source]))[self._source]
@@ -87,7 +92,7 @@ class Changelog(ABC):
                         for record in records
                         if record.key
                     ]
-                    store(keyed, Checkpoint(last.offset, last.key or b""))
+                    await store(keyed, Checkpoint(last.offset, last.key or b""))
                     count += len(keyed)
                     left = unread.stop - last.offset - 1
                     self._remaining.dec(remaining - left)

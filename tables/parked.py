@@ -8,6 +8,7 @@ import shutil
 import sqlite3
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -80,19 +81,22 @@ class ParkedTopic(Changelog):
         path.unlink(missing_ok=True)
         bulk = BulkLoad(database := self._connect(path, _LOADING_PRAGMAS))
 
-        def add(records: Sequence[Outgoing], checkpoint: Checkpoint) -> None:
+        async def add(records: Sequence[Outgoing], checkpoint: Checkpoint) -> None:
             nonlocal saved
-            bulk.add(records)
+            await _in_a_thread(database, partial(bulk.add, records))
             saved = encode(_Saved(*checkpoint, clock.now()))
 
         def finish() -> None:
             bulk.finish(saved)
-            with path.open("rb") as file:
-                os.fsync(file.fileno())
+            _sync(path)
 
         with _failing_clearly(self._folder), contextlib.closing(database):
-            with contextlib.suppress(DependencyDown):  # `catch_up` goes on from there
-                await self._read(add)
+            syncing = asyncio.create_task(_sync_continually(path))
+            try:
+                with contextlib.suppress(DependencyDown):  # `catch_up` goes on from there
+                    await self._read(add)
+            finally:
+                syncing.cancel()
             if saved:
                 await _in_a_thread(database, finish)
                 self.store.close()
@@ -128,6 +132,19 @@ class ParkedTopic(Changelog):
             database.folder = self._folder
             database.executescript(pragmas)
             return database
+
+
+def _sync(path: Path) -> None:
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
+
+
+async def _sync_continually(path: Path) -> None:
+    """So that the disk works while we read, and little is left for the sync that counts."""
+    with contextlib.suppress(OSError):
+        while True:
+            await asyncio.sleep(1)
+            await asyncio.to_thread(_sync, path)
 
 
 async def _in_a_thread(database: sqlite3.Connection, work: Callable[[], None]) -> None:

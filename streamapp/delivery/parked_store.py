@@ -22,6 +22,10 @@ log = logging.getLogger(__name__)
 _decode = msgspec.json.Decoder(Parked).decode
 _SIEVE = 2**18
 
+_COLUMNS = 10
+_ROWS_AT_ONCE = 99
+"""Older versions of SQLite take 999 values in a statement."""
+
 _ENTRIES = """
 CREATE TABLE IF NOT EXISTS entries (
     id TEXT NOT NULL, key BLOB, place TEXT, lane TEXT, state TEXT, attempt INTEGER,
@@ -254,13 +258,18 @@ class BulkLoad:
         self._db.execute(_ENTRIES)
 
     def add(self, records: Iterable[Outgoing]) -> None:
-        rows = []
+        """Many rows to a statement, during which SQLite leaves the interpreter to other threads."""
+        values: list[object] = []
         for key, value, headers in records:
             if found := _row(value, headers):
-                rows.append(found[1])
+                values += found[1]
             elif key and value is None:
-                rows.append((key.decode(errors="replace"), *[None] * 9))
-        self._db.executemany("INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
+                values += key.decode(errors="replace"), *[None] * (_COLUMNS - 1)
+        step, row = _ROWS_AT_ONCE * _COLUMNS, f"({', '.join('?' * _COLUMNS)})"
+        for start in range(0, len(values), step):
+            some = values[start : start + step]
+            rows = ", ".join([row] * (len(some) // _COLUMNS))
+            self._db.execute(f"INSERT INTO entries VALUES {rows}", some)
 
     def finish(self, checkpoint: bytes) -> None:
         """The last record of each id counts, as it would once Kafka had compacted the topic."""

@@ -28,7 +28,9 @@ class Unfinished:
         return item in self._items[None] or item in self._items.get(item.topic, ())
 
     def has_any(self, items: Sequence[Item]) -> bool:
-        return any(held and not held.keys().isdisjoint(items) for held in self._items.values())
+        return any(
+            held and not held.keys().isdisjoint(reversed(items)) for held in self._items.values()
+        )
 
     def add(self, items: Sequence[Item], topic: str | None) -> None:
         self._items.setdefault(topic, {}).update(dict.fromkeys(items))

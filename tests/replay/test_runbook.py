@@ -117,7 +117,7 @@ async def test_a_restored_backup_is_made_whole_by_a_replay_and_by_an_offset_rese
 
         # Before the backup: one of each is done, one is being retried and two are dead letters.
         await broker.send(arrival("TMQ0001"), arrival("TMQ0002", "CES2"), TORN, b"noise")
-        await publish(body(1), body(2), body(99), body(4).replace(b"Link down\"", b"torn"))
+        await publish(body(1), body(2), body(99), body(4).replace(b'Link down"', b"torn"))
         for name in PIPELINES:
             await settled(worker, name, done=1, dead=2)
             await eventually(

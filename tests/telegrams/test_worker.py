@@ -1,7 +1,7 @@
 """Every outcome of a telegram, through a real worker."""
 
-import re
 import json
+import re
 from datetime import UTC, datetime
 
 from tests.support.waiting import eventually, until_equal
