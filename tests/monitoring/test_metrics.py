@@ -153,7 +153,9 @@ async def test_a_dead_letter_that_kafka_refuses_twice_counts_two_failures_and_a_
 def test_a_light_histogram_counts_as_the_librarys_does(batches):
     ours = metrics.LightHistogram("batched_seconds", "")
     REGISTRY.unregister(ours)
-    theirs = Histogram("batched_seconds", "", ["pipeline"], registry=None, buckets=metrics._SECONDS)
+    theirs = Histogram(
+        "streamapp_batched_seconds", "", ["pipeline"], registry=None, buckets=metrics._SECONDS
+    )
     for batch in [[], *batches]:
         ours.labels("jobs").add_all(batch[1:])
         for value in batch[:1]:

@@ -105,8 +105,7 @@ async def test_each_attempt_is_a_span_in_the_senders_trace(site, telegrams, retr
     # The unsampled duplicate left no span, and the one with a bad header began a trace.
     (other,) = [it for it in spans if it.trace_id.hex() not in (NATS_TRACE, AMQP_TRACE)]
     assert (other.parent_span_id, attributes(other)["streamapp.outcome"]) == (b"", "duplicate")
-    # Each handler's error has one, and tracing adds none.
-    assert worker.log.count("Traceback") == worker.log.count("Scheduling retry 1")
+    assert worker.log.count("Traceback") == 1, "the database's error has one, and tracing adds none"
     assert "hunter2" not in worker.log
 
 
