@@ -354,8 +354,11 @@ class _Fetcher(Fetcher):  # type: ignore[misc]
         self._fetch_max_wait_ms = self.longest_wait_ms
         if self._records or self._set_aside:
             self._fetch_max_wait_ms = min(self.longest_wait_ms, _SHORT_WAIT_MS)
-        fetches, *others = super()._get_actions_per_node(assignment)
-        return [] if self._is_full() else fetches, *others
+        fetches, resets, patience, *others = super()._get_actions_per_node(assignment)
+        # A request counts as in flight for a moment after its end, and then nothing wakes the loop.
+        if len(self._in_flight) > len(self._pending_tasks):
+            patience = 0
+        return [] if self._is_full() else fetches, resets, patience, *others
 
 
 def _drain(result: Any, limit: int) -> tuple[list[Record], int]:
