@@ -39,17 +39,18 @@ class _Document(msgspec.Struct, rename="camel", omit_defaults=True, gc=False):
 
 def document(row: Row) -> bytes:
     telegram, transport_id = row.telegram, row.message.transport_id
+    # The first go by position: for more than 15 keywords, Python builds a dict each time.
     return _encode(
         _Document(
-            uuid=row.uuid,
-            message_id=telegram.message_id,
-            date_time=telegram.date_time,
-            priority_indicator=telegram.priority_indicator,
-            primary_address=telegram.primary_address,
-            body=telegram.body,
-            received_at=row.received_at,
-            parsed_at=row.received_at,
-            dispatched_at="0001-01-01T00:00:00Z",
+            row.uuid,
+            telegram.message_id,
+            telegram.date_time,
+            telegram.priority_indicator,
+            telegram.primary_address,
+            telegram.body,
+            row.received_at,
+            row.received_at,
+            "0001-01-01T00:00:00Z",
             need_dispatch=False,
             parsed=True,
             status="parsed",

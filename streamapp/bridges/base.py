@@ -102,12 +102,13 @@ class InputProducer:
             if len(envelope.transport_id) > MAX_NAME or len(envelope.subject) > MAX_NAME:
                 envelope.transport_id = envelope.transport_id[:MAX_NAME]
                 envelope.subject = envelope.subject[:MAX_NAME]
-            parts = [(envelope, body)]
             if pipeline.split and pipeline.split_early:
-                if self._journal.begin_keying(body):
-                    parts = early_parts(pipeline, envelope, body)
+                safe = self._journal.begin_keying(body)
+                parts = early_parts(pipeline, envelope, body) if safe else [(envelope, body)]
                 self._journal.end_keying()
-            yield from parts
+                yield from parts
+            else:
+                yield envelope, body
 
     async def _append(self, partition: int, unconfirmed: list[Outgoing]) -> None:
         try:

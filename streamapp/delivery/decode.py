@@ -215,7 +215,7 @@ def _identify(pipeline: Pipeline, item: Item) -> None:
         if pipeline.lane:
             message.lane = lane_name(pipeline.lane(message))
         item.done_key = records.done_key(canonical, message.origin, fingerprint)
-        if fingerprint and fingerprint == records.as_bytes(message.origin):
+        if fingerprint and fingerprint == message.origin.encode():
             item.plain_key = records.done_key(canonical, message.origin)
     except BaseException as error:
         message.identity, item.error = (), _poison(error)

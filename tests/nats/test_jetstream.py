@@ -1,6 +1,7 @@
 """The JetStream bridge: nothing is acknowledged before Kafka has it, and nothing stalls it."""
 
 import asyncio
+import itertools
 import logging
 import re
 from datetime import datetime
@@ -174,22 +175,22 @@ async def test_a_message_above_the_byte_bound_flows(rig):
     assert sizes == [None, pulling.BATCH_BYTES + 1, None]
 
 
-@pytest.mark.parametrize(("count", "share"), [(1, None), (3, 0.5), (100, 1)])
-async def test_the_pause_after_a_write_grows_with_the_traffic(monkeypatch, count, share):
-    held, pauses = buffer.WriteBuffer(), []
-
-    async def sleep(seconds):
-        pauses.append(seconds / buffer.LINGER)
-
-    class InputProducer:
-        async def write(self, batch):
-            asyncio.get_running_loop().call_soon(held.finish)
-
-    monkeypatch.setattr(buffer, "asyncio", SimpleNamespace(sleep=sleep))
-    for _ in range(count):
-        held.add(None, 1)
-    await held.write_to(InputProducer())
-    assert pauses == ([share] if share else [])
+@pytest.mark.parametrize(
+    ("gap", "count", "size", "pause"),
+    [
+        pytest.param(0.1, 1, 100, 0, id="trickle"),
+        pytest.param(0.001, 1, 100, buffer.LINGER, id="steady, one by one"),
+        pytest.param(0.05, 50, 5000, buffer.LINGER, id="steady, gathered"),
+        pytest.param(0.05, buffer.PLENTY, 5000, 0, id="backlog"),
+        pytest.param(0.05, 5, buffer.PLENTY_BYTES, 0, id="large"),
+    ],
+)
+def test_only_a_steady_stream_is_left_to_gather(monkeypatch, gap, count, size, pause):
+    clock = itertools.count(step=gap)
+    monkeypatch.setattr(buffer, "time", SimpleNamespace(monotonic=lambda: next(clock)))
+    pace = buffer.Pace()
+    pauses = [pace.pause_after(count, size) for _ in range(20)]
+    assert set(pauses[buffer.BRISK :]) == {pause}
 
 
 @pytest.mark.parametrize(

@@ -1,20 +1,35 @@
 """The messages that have arrived from NATS and that Kafka has yet to confirm."""
 
 import asyncio
+import math
+import time
 
 from streamapp.bridges.base import Arrival, InputProducer
 
-LINGER = 0.055
-"""The longest pause after a small write.
+LINGER = 0.05
+"""How long the messages of a steady stream are left to gather.
 
 Each write becomes a batch for every partition, and a batch costs as much as twenty messages.
 Without the pause, a moderate stream fills the core with tiny batches that wait for each other.
 """
-BRISK = 6
-"""A write of this many earns the whole pause, and a lone message none."""
+BRISK = 3
+"""Messages in about that time from which on a pause is worth its delay."""
 PLENTY = 500
 PLENTY_BYTES = 2**20
 """Either is worth a write at once. A pause would only hold the source back, or overflow."""
+
+
+class Pace:
+    """Tells a brisk stream, which gains by a pause after each batch, from a trickle or a flood."""
+
+    def __init__(self) -> None:
+        self._recent = 0.0
+        self._at = time.monotonic()
+
+    def pause_after(self, count: int, size: int) -> float:
+        before, self._at = self._at, time.monotonic()
+        self._recent = self._recent * math.exp((before - self._at) / LINGER) + count
+        return LINGER if self._recent >= BRISK and count < PLENTY and size < PLENTY_BYTES else 0
 
 
 class WriteBuffer:
@@ -28,6 +43,7 @@ class WriteBuffer:
         """Set whenever a write begins, and so makes room."""
         self._work = asyncio.Event()
         self._finished = False
+        self._pace = Pace()
 
     def add(self, arrival: Arrival, size: int) -> None:
         if not self.waiting:
@@ -53,15 +69,13 @@ class WriteBuffer:
             self.taken.set()
             await self._write(producer, batch)
             self.writing = 0
-            count = len(batch) + len(self.waiting)
-            small = size + self.waiting_bytes < PLENTY_BYTES
-            if 1 < count < PLENTY and small and self._can_gather and not self._finished:
-                await asyncio.sleep(LINGER * min(count / BRISK, 1))
+            await self._linger(len(batch), size)
 
-    @property
-    def _can_gather(self) -> bool:
-        """Whether the source goes on sending while nothing is written."""
-        return True
+    async def _linger(self, count: int, size: int) -> None:
+        pause = self._pace.pause_after(count, size)
+        plenty = len(self.waiting) >= PLENTY or self.waiting_bytes >= PLENTY_BYTES
+        if pause and not (plenty or self._finished):
+            await asyncio.sleep(pause)
 
     async def _write(self, producer: InputProducer, batch: list[Arrival]) -> None:
         await producer.write(batch)

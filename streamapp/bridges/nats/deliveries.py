@@ -5,7 +5,7 @@ import contextlib
 import time
 
 from streamapp.bridges.base import Arrival, InputProducer
-from streamapp.bridges.nats.buffer import PLENTY, WriteBuffer
+from streamapp.bridges.nats.buffer import WriteBuffer
 from streamapp.bridges.nats.source import Source
 from streamapp.connections.nats.headers import read_headers
 from streamapp.connections.nats.jetstream import SECOND, ConsumerConfig, ConsumerInfo
@@ -116,9 +116,8 @@ class Deliveries(WriteBuffer):
             with contextlib.suppress(DependencyDown):
                 await self._link.ping()
 
-    @property
-    def _can_gather(self) -> bool:
-        return not 0 <= self.config.max_ack_pending < PLENTY
+    async def _linger(self, count: int, size: int) -> None:
+        """The `Puller` does, so that messages gather in the stream and cause no wake-ups."""
 
     async def _write(self, producer: InputProducer, batch: list[Arrival]) -> None:
         self._writing, self._waiting = self._waiting, []

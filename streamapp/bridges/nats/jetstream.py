@@ -105,7 +105,9 @@ class JetStreamBridge(NatsBridge):
                         async with asyncio.timeout(EXPIRY):
                             await deliveries.taken.wait()
                     link.require_open()
-                elif not await puller.pull():
+                elif await puller.pull():
+                    await puller.linger()
+                else:
                     await self._explain_silence(link)
                 await deliveries.acknowledge()
                 self._working()

@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from streamapp.bridges.nats.buffer import PLENTY, Pace
 from streamapp.bridges.nats.deliveries import Deliveries
 from streamapp.connections.nats.jetstream import SECOND
 from streamapp.connections.nats.link import Link, down, new_inbox
@@ -36,6 +37,8 @@ class Puller:
         self._wanted = 0
         self._ended: asyncio.Future[str] = asyncio.get_running_loop().create_future()
         self._large_next = False
+        self._pace = Pace()
+        self._count = self._size = 0
 
     @property
     def has_room(self) -> bool:
@@ -45,9 +48,10 @@ class Puller:
         )
 
     async def pull(self) -> bool:
-        """Return when the pull is filled or has expired. False if JetStream never said so."""
+        """Take what there is, or wait for the next. False if JetStream never ended the pull."""
         limits = self._deliveries.config
-        request = {"batch": 1, "expires": _within(int(EXPIRY * SECOND), limits.max_expires)}
+        expires = _within(int(EXPIRY * SECOND), limits.max_expires)
+        request = {"batch": 1, "expires": expires, "no_wait": True}
         if not self._large_next:
             request["batch"] = _within(BATCH, limits.max_batch)
             request["max_bytes"] = _within(BATCH_BYTES, limits.max_bytes)
@@ -66,6 +70,14 @@ class Puller:
         if status and not status.startswith((*_ORDINARY, _NO_ROOM)):
             raise down(f"JetStream answered a pull with {status if status[3:] else 'no responder'}")
         return True
+
+    async def linger(self) -> None:
+        """Let a steady stream gather. Not if a limit ended the pull, and more may be waiting."""
+        pause = self._pace.pause_after(self._count, self._size)
+        self._count = self._size = 0
+        drained = self._ended.done() and self._ended.result().startswith("408")
+        if pause and drained and not 0 <= self._deliveries.config.max_ack_pending < PLENTY:
+            await asyncio.sleep(pause)
 
     async def _until_over(self) -> None:
         """NATS may drop a pull without a word, if a message arrives just as it expires."""
@@ -90,6 +102,8 @@ class Puller:
         # Only a stored message can be acknowledged. Headers and body prove nothing: users set them.
         if reply.startswith(b"$JS.ACK."):
             self._deliveries.receive(subject, reply, body, block)
+            self._count += 1
+            self._size += len(body)
             self._wanted -= 1
             if not self._wanted and not self._ended.done():
                 self._ended.set_result("")
