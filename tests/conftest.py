@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import tempfile
 from pathlib import Path
 
@@ -18,6 +19,8 @@ STACK_VARIABLE = "STREAMAPP_TEST_STACK"
 
 
 def pytest_configure(config):
+    # A shell ignores SIGINT for a background job, and the commands under test would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     if STACK_VARIABLE not in os.environ:
         # Chosen here so that parallel test processes inherit it; the first to need it starts it.
         directory = os.environ[STACK_VARIABLE] = tempfile.mkdtemp(prefix="streamapp-test-")

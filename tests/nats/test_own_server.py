@@ -47,6 +47,16 @@ def account(limits="enabled", may_publish='">"', *, others=""):
     return f"accounts {{A {{jetstream: {limits}, users: {users}}}}}\nno_auth_user: admin\n{others}"
 
 
+async def troubled(bridge, cause):
+    """Another cause may come first: during a reload, NATS can say that JetStream is off."""
+
+    async def named():
+        said = await trouble(bridge)
+        return cause if cause in said else said
+
+    await until_equal(named, cause)
+
+
 def reload(stack, old, new):
     file = stack.directory / "nats" / "nats.conf"
     file.write_text(file.read_text().replace(old, new))
@@ -120,7 +130,7 @@ async def test_a_right_to_pull_that_is_taken_away_fails_the_check(serve, own_sta
     rig.log_in("worker")
     bridge = await rig.start()
     reload(own_stack, PULL, '"nothing"')
-    assert "may not publish to $JS.API.CONSUMER.MSG" in await eventually(lambda: trouble(bridge))
+    await troubled(bridge, "may not publish to $JS.API.CONSUMER.MSG")
 
 
 @pytest.mark.parametrize("form", ["older", "newer"])

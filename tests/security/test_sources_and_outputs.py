@@ -1,5 +1,6 @@
 """The documented rights are enough for a topic source and the outputs, and a lack is named."""
 
+import asyncio
 import json
 
 import aio_pika
@@ -84,8 +85,8 @@ async def test_an_exchange_without_write_permission_is_named(servers, site, chan
 async def test_a_broker_s_size_limit_and_alarm(servers, site, channel):
     """Here because these servers can be reconfigured."""
 
-    def evaluate(expression):
-        servers.shell(f"rabbitmqctl eval {json.dumps(expression)}")
+    async def evaluate(expression):  # in a thread, or the connections would miss their heartbeats
+        await asyncio.to_thread(servers.shell, f"rabbitmqctl eval {json.dumps(expression)}")
 
     await channel.declare_exchange(site.name, "fanout")
     await (await channel.declare_queue(exclusive=True)).bind(site.name)
@@ -99,19 +100,19 @@ async def test_a_broker_s_size_limit_and_alarm(servers, site, channel):
             return down.reason
 
     try:
-        evaluate("persistent_term:put(max_message_size, 1000).")
+        await evaluate("persistent_term:put(max_message_size, 1000).")
         with pytest.raises(PermanentError, match="limit of 1,000"):
             await output.deliver([Send(b"x" * 1001, b"%d" % key) for key in range(20)])
         with pytest.raises(PermanentError):
             output.verify(Send(b"x" * 1001))
         await until_equal(problem, None)
 
-        evaluate(f"rabbit_alarm:set_alarm({{{alarm}, []}}).")
+        await evaluate(f"rabbit_alarm:set_alarm({{{alarm}, []}}).")
         assert "blocks publishers (low on disk)" in await eventually(problem)
         with pytest.raises(Unavailable):
             await output.send(b"1")
     finally:
-        evaluate(
+        await evaluate(
             f"rabbit_alarm:clear_alarm({alarm}), persistent_term:put(max_message_size, 16777216)."
         )
     await until_equal(problem, None)

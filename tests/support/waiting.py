@@ -5,16 +5,16 @@ import time
 
 async def eventually(probe, *, timeout=60):
     """Call `probe`, plain or async, until it gives something true, and return that."""
-    deadline = time.monotonic() + timeout
+    began = time.monotonic()
     while True:
         result = probe()
         if inspect.isawaitable(result):
             result = await result
         if result:
             return result
-        if time.monotonic() > deadline:
+        if (waited := time.monotonic() - began) > timeout:
             raise AssertionError(f"still {result!r} after {timeout} s")
-        await asyncio.sleep(0.1)
+        await asyncio.sleep(min(0.05 + waited / 8, 0.4))  # probes take the servers' cores
 
 
 async def until_equal(probe, expected, *, timeout=60):

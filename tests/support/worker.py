@@ -51,7 +51,8 @@ class Worker:
 
     async def metric(self, name, **labels):
         """The sum of the series with these labels, or None if there is none."""
-        families = text_string_to_metric_families((await self.get("/metrics")).text)
+        lines = (await self.get("/metrics")).text.split("\n")
+        families = text_string_to_metric_families("\n".join(it for it in lines if name in it))
         values = [
             sample.value
             for family in families
