@@ -189,6 +189,7 @@ class PartitionDelivery:
                     self.committing_since = None
                     if items:
                         self.delivery.breaker.end_work()
+                del items  # or they would stay in memory beside the next batch
                 self.changed.set()
                 self.changed = asyncio.Event()
         finally:
