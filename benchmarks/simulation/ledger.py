@@ -9,9 +9,18 @@ import msgspec
 from benchmarks.simulation.loop import Violation
 from streamapp.message import Message
 from streamapp.pipeline import Ordering
-from streamapp.records import DeadLetter, Outgoing, Resolution, read_done, read_progress
+from streamapp.records import (
+    PARKED_HEADER,
+    DeadLetter,
+    Outgoing,
+    Parked,
+    Resolution,
+    read_done,
+    read_progress,
+)
 
 _read_news = msgspec.json.Decoder(DeadLetter | Resolution).decode
+_read_entry = msgspec.json.Decoder(Parked).decode
 
 
 @dataclass(eq=False)
@@ -29,6 +38,7 @@ class Sent:
     acted_on: bool = False
     """Its dead letter was redriven or discarded."""
     given_up: bool = False
+    retry_parked: bool = False
 
     @property
     def identity(self) -> tuple[int, str]:
@@ -103,6 +113,10 @@ class Ledger:
             if evicted:
                 self.disputed.add(sent.origin)
 
+    def wrote_entries(self, records: Sequence[Outgoing]) -> None:
+        for entry in [_read_entry(dict(its)[PARKED_HEADER]) for _, _, its in records if its]:
+            self.sent[entry.origin, entry.redrive].retry_parked |= entry.attempt > 1
+
     def wrote_letters(self, records: Sequence[Outgoing], *, evicted: bool) -> list[Sent]:
         """Returns the messages that have become dead letters for the first time."""
         new = []
@@ -147,9 +161,11 @@ class Ledger:
     def _may_be_passed(self, sent: Sent, tenure: Tenure) -> bool:
         if sent.body["kind"] == "filtered" or sent.acted_on:
             return True
+        if sent.redrive and sent.origin in self.disputed:
+            return True  # the rightful owner had no dead letter whose place it could take
         if sent.identity in self._done or sent.identity in tenure.succeeded:
             return True
         if self.ordering == "loose":
             uncalled = sent.body["kind"] == "poison" or sent.given_up or sent.redrive > 0
-            return uncalled or bool(sent.marked) or sent in tenure.tried
+            return uncalled or bool(sent.marked) or sent.retry_parked or sent in tenure.tried
         return self.ordering == "retries" and "dead" in sent.marked

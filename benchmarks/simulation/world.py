@@ -63,6 +63,8 @@ class World:
         self.note(writer, "writes late" if evicted else "writes", topic, partition, records)
         if topic == self._topics.changelog:
             self.ledger.wrote_markers(partition, records, evicted=evicted)
+        elif topic == self._topics.parked:
+            self.ledger.wrote_entries(records)
         elif topic == self._topics.dead_letters:
             for dead in self.ledger.wrote_letters(records, evicted=evicted):
                 self._begin(self._people.act_on(dead))
