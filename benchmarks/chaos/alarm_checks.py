@@ -54,8 +54,9 @@ def allowance(sent: Sent, seen: Seen) -> dict[int, range]:
     allowed = {}
     for life in lives(sent, seen):
         most = Counter(life.arrivals)
-        if life.steps[_RISE] not in most:  # so the next firing brings that news too
-            most.update(most.keys() & life.steps[_REFIRE : _REFIRE + 1])
+        # Out of turn, the first critical firing can be news of both a rise and a refire.
+        critical = [it for it in life.arrivals if life.steps.index(it) in (_RISE, _REFIRE)]
+        most.update(it for it in critical[:1] if it not in life.owed)
         allowed |= {it: range(it in life.owed, times + 1) for it, times in most.items()}
     return allowed
 

@@ -147,7 +147,8 @@ def _outcomes(sent: Sent, seen: Seen, attempts: int, *, are_alarms: bool) -> Fou
         for dead in own:
             spent = kind == Kind.HOPELESS and len(dead.failures) == attempts
             if not (kind == Kind.POISON or spent or is_unclear(dead)):
-                yield "wrongly dead", number, f"{dead.error_type}: {dead.error}"
+                cause = f"{dead.error_type} after {len(dead.failures)} failures: {dead.error}"
+                yield "wrongly dead", number, cause
 
 
 def _unwanted(sent: Sent, seen: Seen) -> Found:

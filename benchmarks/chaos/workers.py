@@ -79,7 +79,11 @@ class Worker:
         await self.end(how)
 
     def _note_exit(self, status: int | None) -> None:
-        last = self._log.read_text(errors="replace").strip().rpartition("\n")[2]
+        words = self._log.read_text(errors="replace").rpartition("Starting streamapp")[2]
+        if "lacks rights" in words and "Handling" not in words:
+            return  # it is meant to refuse a start while a fault has its rights revoked
+        lines = words.strip().split("\n")
+        last = next((line for line in lines if "CRITICAL" in line), lines[-1])
         self._history.exits.append(f"{self.name} at {time.strftime('%X')}, with {status}: {last}")
 
     async def _supervise(self) -> None:

@@ -123,9 +123,9 @@ class Parking:
     def updates_for(self, items: Sequence[Item]) -> list[Outgoing]:
         """Once retries, dead letters and markers are durable: what each entry now waits for."""
         updates: dict[str, Outgoing] = {}
-        for item in items:
-            if not item.in_line:
-                continue
+        in_line = [item for item in items if item.in_line]
+        # A repeat knows only its marker, so the call that it repeats has the last word.
+        for item in sorted(in_line, key=lambda item: not item.owed):
             if item.envelope.repairs and self.store.get(item.envelope.repairs):
                 updates[item.envelope.repairs] = deletion(item.envelope.repairs)
             own = None if item.status in ("parked", "skipped") else self.store.get(item.id)

@@ -488,6 +488,15 @@ def test_a_firing_may_also_be_told_as_a_rise_that_never_arrived():
     assert run.found() == {"too little traffic", "doubled"}
 
 
+def test_a_rise_that_arrives_after_the_clear_may_also_be_told_as_a_firing():
+    run = Run()
+    run.alarms.entered[-4:] = CLEARED, ROSE, REFIRED
+    run.alarms.effects[-3:] = CLEARED, ROSE, ROSE
+    assert run.found() == {"too little traffic"}
+    run.alarms.effects.append(ROSE)
+    assert run.found() == {"too little traffic", "doubled"}
+
+
 def test_an_untimed_check_allows_a_slow_recovery_but_not_a_stall():
     run = Run()
     run.stall(Track("telegrams", "partition 1"), 30, 90)
