@@ -33,6 +33,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if any(mark.args == ("znuny",) for mark in item.iter_markers("xdist_group")):
             item.add_marker("znuny")
+    # Those that ask for their own time go first, so that none is left running alone at the end.
+    items.sort(key=lambda item: not item.get_closest_marker("timeout"))
 
 
 @pytest.fixture(scope="session")

@@ -169,6 +169,7 @@ def manual(url, token_file):
     return settings
 
 
+@pytest.mark.long
 async def test_a_real_pair_that_delivers_everything_twice(site, tmp_path):
     (token := tmp_path / "token").write_text("a-secret-token\n")
     address, office = f"127.0.0.1:{claim(site.directory)}", BuiltinOffice(site)

@@ -4,6 +4,8 @@ import os
 import signal
 from dataclasses import replace
 
+import pytest
+
 from tests.alarms.broker import dashboard_feed
 from tests.alarms.noc import ACTIONS, GROUPED
 from tests.alarms.support import BuiltinOffice, PlainDesk, body, ticket_ref
@@ -53,6 +55,7 @@ async def test_a_storm_over_three_workers_with_a_kill_gives_one_ticket(site):
     assert await site.dead_letters("alarms") == []
 
 
+@pytest.mark.long
 async def test_switching_the_keys_on_acts_only_on_new_messages_even_after_a_rewind(site):
     configure(site, {})
     major, critical, clear = body(severity="MAJOR"), body(), body(status="CLEARED")

@@ -3,6 +3,7 @@
 import json
 import re
 
+import pytest
 from playwright.async_api import expect
 
 from tests.alarms.broker import dashboard_feed
@@ -17,6 +18,7 @@ from tests.telegrams.support import Broker, arrival
 SINCE = re.compile(r"PostgreSQL has been down since \S+ \S+ UTC")
 
 
+@pytest.mark.long
 async def test_the_overview_stays_true_as_one_thing_after_another_fails(site, own_stack):
     with kafka_proxy(own_stack) as kafka, Proxy(site.postgres_url) as postgres:
         own_stack.up(["kafka"])

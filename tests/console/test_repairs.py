@@ -3,6 +3,7 @@
 import re
 from datetime import UTC, datetime, timedelta
 
+import pytest
 from playwright.async_api import expect
 
 from tests.console.support import exported, fits_a_phone, leave_dead_letters, press, tab_to, visitor
@@ -44,6 +45,7 @@ class Operator:
         await until_equal(lambda: self.orders("open"), sorted([*before, *keys]))
 
 
+@pytest.mark.long
 async def test_repairs_cover_what_was_meant_and_say_how_they_ended(site):
     shop = Shop(site)
     shop.configure(ordering="strict")

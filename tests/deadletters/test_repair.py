@@ -53,6 +53,7 @@ async def test_each_redrive_shows_what_became_of_it(rig):
     assert rig.effects() == ["1", "2", "3", "4"]
 
 
+@pytest.mark.long
 async def test_a_hundred_failed_redrives_do_not_grow_the_record(rig):
     """spring-projects/spring-kafka#1994, #2155; and #2415, #2000 for the bytes."""
     await rig.site.worker()

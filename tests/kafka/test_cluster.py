@@ -1,5 +1,6 @@
 """A cluster of three with one broker down."""
 
+import pytest
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
 from streamapp.connections.kafka import Kafka
@@ -9,6 +10,7 @@ from streamapp.stack.servers.kafka import KAFKA_CLUSTER
 from tests.support.waiting import eventually, until_equal
 
 
+@pytest.mark.long
 async def test_topics_get_three_replicas_and_refused_commits_are_loud(site, jobs, own_stack):
     own_stack.up(KAFKA_CLUSTER)
     own_stack.stop("kafka3")

@@ -65,6 +65,7 @@ class Backup:
 
 @pytest.mark.xdist_group("rt")
 @pytest.mark.timeout(480)  # it may include starting Request Tracker
+@pytest.mark.long
 async def test_a_restored_backup_is_made_whole_by_a_replay_and_by_an_offset_reset(site, rt):
     office, backup, published = RtOffice(site, rt), Backup(site), []
     maintenance = await office.plan(services=["LHCONE"])

@@ -82,6 +82,7 @@ async def test_an_exchange_without_write_permission_is_named(servers, site, chan
     await output.close()
 
 
+@pytest.mark.long
 async def test_a_broker_s_size_limit_and_alarm(servers, site, channel):
     """Here because these servers can be reconfigured."""
 

@@ -63,6 +63,7 @@ async def write_everywhere(stack):
     return {"kafka": records, "postgres": rows, "nats": messages, "rabbitmq": queued}
 
 
+@pytest.mark.long
 async def test_servers_keep_their_data_and_leave_no_process(own_stack):
     with own_stack as stack:
         assert await write_everywhere(stack) == dict.fromkeys(SERVERS, 1)
@@ -104,6 +105,7 @@ async def test_postgres_stops_cleanly_under_a_client_and_can_be_wiped(own_stack)
     assert tuple(found) == (None, "7MB")
 
 
+@pytest.mark.long
 async def test_three_brokers_take_writes_while_one_is_stopped(own_stack):
     own_stack.up(KAFKA_CLUSTER)
     admin = AIOKafkaAdminClient(bootstrap_servers=own_stack.kafka_brokers)

@@ -61,6 +61,7 @@ def expected(ids):
     return {name: [n for n in ids if n % 4 == place] for place, name in enumerate("abcd")}
 
 
+@pytest.mark.timeout(480)
 async def test_the_count_is_exact_after_a_kill_a_freeze_a_wiped_table_and_a_rewind(site, ledger):
     site.configure({"kafka.session_timeout": "2s", "pipelines.ledger.timeout": "6s"})
     worker = await site.worker()
