@@ -227,7 +227,8 @@ class PartitionDelivery:
             # 4. Park before any marker says that a failed message has been dealt with.
             await self._write_entries(entries)
             rest = list(filter(parking.stops_its_key, items))
-        await self._record(rest)
+        # Nor may a dead letter be marked as freed before a failed redrive has taken its place.
+        await self._record(rest, parking.markers_for(items) if parking else None)
         # 7. Only now may an entry be deleted, or say that a retry or a dead letter exists.
         if parking and self.releaser:
             await self._update_entries(items, parking, self.releaser)
@@ -238,14 +239,11 @@ class PartitionDelivery:
             self.delivery.journal.clear(topic, self.table.partition, position.offset)
         await self._report(items)
 
-    async def _record(self, items: Sequence[Item]) -> None:
+    async def _record(self, items: Sequence[Item], freed: dict[bytes, bytes] | None = None) -> None:
         # 5. Retries and dead letters, before the markers that say they exist.
         await send_onward(self.delivery, items, self.table.partition)
         # 6. The markers.
-        markers = markers_for(items)
-        if self.parking:
-            markers |= self.parking.markers_for(items)
-        if markers:
+        if markers := markers_for(items) | (freed or {}):
             await self.delivery.confirmed(partial(self.table.put, markers))
             self._dedup.written(markers)
 

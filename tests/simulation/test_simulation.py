@@ -18,11 +18,13 @@ from streamapp.delivery.release import Releaser
 from streamapp.delivery.unfinished import Unfinished
 
 SEEDS = range(1000)
+RARE = [5195, 8615, 8634, 9611, 18680, 32444]
+"""Schedules that few others resemble, such as a freeze while a redrive and its repeat commit."""
 
 
 @pytest.mark.parametrize("share", range(4))
 def test_delivery_keeps_its_promises(share):
-    assert list(failures(SEEDS[share::4])) == []
+    assert list(failures([*SEEDS, *RARE][share::4])) == []
 
 
 def test_a_seed_repeats_exactly_in_another_process():
@@ -78,13 +80,23 @@ def parking_before_the_done_markers(patch):
     patch(PartitionDelivery, "_commit", planted)
 
 
+def freeing_before_a_redrive_is_parked(patch):
+    commit = PartitionDelivery._commit
+
+    async def planted(self, items):
+        await self._record([], self.parking and self.parking.markers_for(items))
+        await commit(self, items)
+
+    patch(PartitionDelivery, "_commit", planted)
+
+
 def markers_before_retries(patch):
     record = PartitionDelivery._record
 
-    async def planted(self, items):
+    async def planted(self, items, freed=None):
         markers = batch.markers_for([item for item in items if item.status == "retry"])
         await self.delivery.confirmed(lambda: self.table.put(markers))
-        await record(self, items)
+        await record(self, items, freed)
 
     patch(PartitionDelivery, "_record", planted)
 
@@ -137,6 +149,7 @@ def remembering_written_markers(patch):
         (deleting_before_the_outcome_is_durable, "is lost"),
         (deleting_with_no_release_or_sweep_after_it, "stuck"),
         (parking_before_the_done_markers, "overtakes"),
+        (freeing_before_a_redrive_is_parked, "overtakes"),
         (markers_before_retries, "is lost"),
         (deleting_once_a_loose_retry_is_written, "is lost"),
         (acknowledging_past_an_unfinished_record, "is lost"),
