@@ -71,7 +71,8 @@ class Parking:
             # Its entry is about to go, so the next need not wait for a commit.
             item.place = own.place if own and own.id == first and not item.owed else ""
         elif own and (own.state == "dead" or own.attempt > item.envelope.attempt):
-            item.status = "skipped"  # the entry has outlived the marker that says so
+            # The entry has outlived the marker that says so, and goes on blocking its key.
+            item.status, item.place = "skipped", ""
         elif own and (own.id == first or own.aside):
             item.strikes = max(item.strikes, own.strikes)
             item.place = "" if own.aside else own.place

@@ -18,7 +18,7 @@ from streamapp.delivery.release import Releaser
 from streamapp.delivery.unfinished import Unfinished
 
 SEEDS = range(1000)
-RARE = [5195, 8615, 8634, 9611, 18680, 32444]
+RARE = [5195, 8615, 8634, 9611, 18680, 32444, 88940]
 """Schedules that few others resemble, such as a freeze while a redrive and its repeat commit."""
 
 
