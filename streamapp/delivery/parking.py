@@ -60,6 +60,8 @@ class Parking:
 
     def screen(self, item: Item) -> None:
         """For the head of a key's queue: give it a status unless it has one or may run."""
+        if not (item.in_line or self._stopped or self.store.messages):
+            return
         key = _key(item)
         first = self.store.first(key, self._passed.get(key)) if self.store.messages else None
         blocked = first is not None or key in self._stopped
@@ -89,7 +91,7 @@ class Parking:
                 self._passed[_key(item)] = item.place, item.id
 
     def committed(self, items: Sequence[Item]) -> None:
-        self._stopped -= Counter(map(_key, filter(self.stops_its_key, items)))
+        self._stopped -= Counter(map(_key, self._stopping(items)))
         for item in items:
             if item.place and self._passed.get(_key(item)) == (item.place, item.id):
                 del self._passed[_key(item)]
@@ -98,7 +100,7 @@ class Parking:
         """An entry for each item that waits or has failed. A crash now would run each again."""
         new: dict[str, Outgoing] = {}
         last_places: dict[bytes, str] = {}
-        for item in filter(self.stops_its_key, items):
+        for item in self._stopping(items):
             item.in_line, id = True, item.id
             own = self.store.get(id)
             state: ParkedState = "held" if item.held_by else "behind"
@@ -196,6 +198,9 @@ class Parking:
         if item.status == "parked":
             return True
         return item.status in ("retry", "dead") and self.ordering != "loose" and _has_order(item)
+
+    def _stopping(self, items: Sequence[Item]) -> list[Item]:
+        return [item for item in items if item.status != "done" and self.stops_its_key(item)]
 
     def _place_it_repairs(self, item: Item) -> str | None:
         """A redrive takes its dead letter's place, unless an edit has changed its key."""
