@@ -89,9 +89,11 @@ async def test_each_attempt_is_a_span_in_the_senders_trace(site, telegrams, retr
         ("telegrams", NATS_TRACE, published),
         ("relay", AMQP_TRACE, seen),
     ]:
-        failed, settled, done = [
+        own = [
             it for it in spans if (it.trace_id.hex(), it.parent_span_id.hex()) == (trace, PARENT)
         ]
+        # A retry can end before the commit that settles the failure does.
+        failed, done, settled = sorted(own, key=lambda it: (it.name, it.start_time_unix_nano))
         assert failed.name == done.name == f"process {pipeline}"
         assert [attributes(it)["streamapp.attempt"] for it in (failed, done)] == [1, 2]
         assert (failed.status.code, done.status.code) == (failed.status.STATUS_CODE_ERROR, 0)
