@@ -84,14 +84,14 @@ class Parking:
     def finish(self, items: Sequence[Item]) -> None:
         """Account for outcomes at once, so that a key's next item is screened rightly."""
         for item in items:
-            if item.status != "done" and self.stops_its_key(item):
+            if self.stops_its_key(item):
                 item.blocks = item.status == "dead" and self.ordering == "strict"
                 self._stopped[_key(item)] += 1
             elif item.place:
                 self._passed[_key(item)] = item.place, item.id
 
     def committed(self, items: Sequence[Item]) -> None:
-        self._stopped -= Counter(map(_key, self._stopping(items)))
+        self._stopped -= Counter(map(_key, filter(self.stops_its_key, items)))
         for item in items:
             if item.place and self._passed.get(_key(item)) == (item.place, item.id):
                 del self._passed[_key(item)]
@@ -100,7 +100,7 @@ class Parking:
         """An entry for each item that waits or has failed. A crash now would run each again."""
         new: dict[str, Outgoing] = {}
         last_places: dict[bytes, str] = {}
-        for item in self._stopping(items):
+        for item in filter(self.stops_its_key, items):
             item.in_line, id = True, item.id
             own = self.store.get(id)
             state: ParkedState = "held" if item.held_by else "behind"
@@ -195,12 +195,9 @@ class Parking:
         return self.ordering == "loose" and envelope.attempt > 1
 
     def stops_its_key(self, item: Item) -> bool:
-        if item.status == "parked":
-            return True
-        return item.status in ("retry", "dead") and self.ordering != "loose" and _has_order(item)
-
-    def _stopping(self, items: Sequence[Item]) -> list[Item]:
-        return [item for item in items if item.status != "done" and self.stops_its_key(item)]
+        if item.status in ("retry", "dead"):
+            return self.ordering != "loose" and _has_order(item)
+        return item.status == "parked"
 
     def _place_it_repairs(self, item: Item) -> str | None:
         """A redrive takes its dead letter's place, unless an edit has changed its key."""

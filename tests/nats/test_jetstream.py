@@ -199,7 +199,7 @@ def test_only_a_steady_stream_is_left_to_gather(monkeypatch, gap, count, size, p
 )
 async def test_no_pause_follows_many_messages_many_bytes_or_the_end(monkeypatch, count, size, last):
     monkeypatch.setattr(buffer, "LINGER", 3600)
-    held, written = buffer.WriteBuffer(), []
+    held, written = buffer.WriteBuffer(buffer.Pace()), []
 
     class InputProducer:
         async def write(self, batch):

@@ -6,7 +6,7 @@ import time
 
 from streamapp.bridges.base import Arrival, InputProducer
 
-LINGER = 0.05
+LINGER = 0.06
 """How long the messages of a steady stream are left to gather.
 
 Each write becomes a batch for every partition, and a batch costs as much as twenty messages.
@@ -35,7 +35,8 @@ class Pace:
 class WriteBuffer:
     """Writes whatever has gathered: single messages at once when quiet, big batches when busy."""
 
-    def __init__(self) -> None:
+    def __init__(self, pace: Pace | None = None) -> None:
+        """With a ``pace``, a steady stream gathers here. A source that stores is a better place."""
         self.waiting: list[Arrival] = []
         self.waiting_bytes = 0
         self.writing = 0
@@ -43,7 +44,7 @@ class WriteBuffer:
         """Set whenever a write begins, and so makes room."""
         self._work = asyncio.Event()
         self._finished = False
-        self._pace = Pace()
+        self._pace = pace
 
     def add(self, arrival: Arrival, size: int) -> None:
         if not self.waiting:
@@ -72,7 +73,7 @@ class WriteBuffer:
             await self._linger(len(batch), size)
 
     async def _linger(self, count: int, size: int) -> None:
-        pause = self._pace.pause_after(count, size)
+        pause = self._pace and self._pace.pause_after(count, size)
         plenty = len(self.waiting) >= PLENTY or self.waiting_bytes >= PLENTY_BYTES
         if pause and not (plenty or self._finished):
             await asyncio.sleep(pause)

@@ -9,7 +9,7 @@ import time
 from streamapp import metrics
 from streamapp.bridges.base import InputProducer
 from streamapp.bridges.nats.base import NatsBridge, first_of
-from streamapp.bridges.nats.buffer import WriteBuffer
+from streamapp.bridges.nats.buffer import Pace, WriteBuffer
 from streamapp.connections.nats.headers import read_headers
 from streamapp.connections.nats.link import Denied, Link
 from streamapp.connections.nats.subjects import require_subject
@@ -56,7 +56,7 @@ class CoreBridge(NatsBridge):
         return [Finding(resource, "wrong", "this user may not subscribe to it: allow that")]
 
     async def run(self, producer: InputProducer, stop: asyncio.Event) -> None:
-        buffer = self._buffer = WriteBuffer()
+        buffer = self._buffer = WriteBuffer(Pace())
         try:
             await self._carry(buffer, producer, stop)
         finally:

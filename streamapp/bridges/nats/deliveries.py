@@ -27,16 +27,11 @@ def envelope_of(subject: bytes, reply: str, block: bytes) -> Envelope:
     tokens = reply.split(".")
     stream, consumer, _, sequence, _, stored = tokens[2:8] if len(tokens) == 9 else tokens[4:10]
     headers = read_headers(block) if block else {}
+    origin, received = f"js:{stream}:{sequence}:{stored}", int(stored) / SECOND
+    name = subject.decode("utf-8", "backslashreplace")
+    transport_id = headers.get("Nats-Msg-Id") or f"js-{sequence}"
     return Envelope(
-        VERSION,
-        origin=f"js:{stream}:{sequence}:{stored}",
-        received=int(stored) / SECOND,
-        subject=subject.decode("utf-8", "backslashreplace"),
-        stream=stream,
-        consumer=consumer,
-        sequence=int(sequence),
-        transport_id=headers.get("Nats-Msg-Id") or f"js-{sequence}",
-        headers=headers,
+        VERSION, origin, received, name, stream, consumer, int(sequence), transport_id, headers
     )
 
 
@@ -115,9 +110,6 @@ class Deliveries(WriteBuffer):
         if self._link:
             with contextlib.suppress(DependencyDown):
                 await self._link.ping()
-
-    async def _linger(self, count: int, size: int) -> None:
-        """The `Puller` does, so that messages gather in the stream and cause no wake-ups."""
 
     async def _write(self, producer: InputProducer, batch: list[Arrival]) -> None:
         self._writing, self._waiting = self._waiting, []

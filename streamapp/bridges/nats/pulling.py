@@ -34,11 +34,10 @@ class Puller:
         self.inbox = f"{self._prefix}.*"
         self._numbers = itertools.count()
         self._reply = b""
-        self._wanted = 0
+        self._asked = self._wanted = self._size = 0
         self._ended: asyncio.Future[str] = asyncio.get_running_loop().create_future()
         self._large_next = False
         self._pace = Pace()
-        self._count = self._size = 0
 
     @property
     def has_room(self) -> bool:
@@ -56,25 +55,25 @@ class Puller:
             request["batch"] = _within(BATCH, limits.max_batch)
             request["max_bytes"] = _within(BATCH_BYTES, limits.max_bytes)
         reply = f"{self._prefix}.{next(self._numbers)}"
-        self._reply, self._wanted = reply.encode(), request["batch"]
+        self._reply, self._size = reply.encode(), 0
+        self._asked = self._wanted = request["batch"]
         self._ended = asyncio.get_running_loop().create_future()
         await self._link.tell([self._subject], msgspec.json.encode(request), reply)
 
         await self._until_over()
         self._link.require_open()
         if not self._ended.done():
-            return self._wanted < request["batch"]
+            return self._wanted < self._asked
         status = self._ended.result()
         # A message above the byte limit fits no pull that has one, so it is fetched alone.
-        self._large_next = status == _NO_ROOM and self._wanted == request["batch"]
+        self._large_next = status == _NO_ROOM and self._wanted == self._asked
         if status and not status.startswith((*_ORDINARY, _NO_ROOM)):
             raise down(f"JetStream answered a pull with {status if status[3:] else 'no responder'}")
         return True
 
     async def linger(self) -> None:
         """Let a steady stream gather. Not if a limit ended the pull, and more may be waiting."""
-        pause = self._pace.pause_after(self._count, self._size)
-        self._count = self._size = 0
+        pause = self._pace.pause_after(self._asked - self._wanted, self._size)
         drained = self._ended.done() and self._ended.result().startswith("408")
         if pause and drained and not 0 <= self._deliveries.config.max_ack_pending < PLENTY:
             await asyncio.sleep(pause)
@@ -102,7 +101,6 @@ class Puller:
         # Only a stored message can be acknowledged. Headers and body prove nothing: users set them.
         if reply.startswith(b"$JS.ACK."):
             self._deliveries.receive(subject, reply, body, block)
-            self._count += 1
             self._size += len(body)
             self._wanted -= 1
             if not self._wanted and not self._ended.done():
