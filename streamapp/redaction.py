@@ -3,7 +3,7 @@
 import re
 from urllib.parse import quote, unquote
 
-_URL_LOGIN = re.compile(r"(?<=://)[^/\s]{1,1000}@")
+_URL_LOGIN = re.compile(r"://[^/\s]{1,1000}@")
 _URL_PASSWORD = re.compile(r"://(?:[^:/\s]*:)?([^/\s]+)@")
 _QUERY_PASSWORD = re.compile(r"[?&]\w*password=([^&]+)")
 _QUERY_SECRET = re.compile(r"([?&][\w-]{0,40}(?:password|token|secret|key)=)[^&\s'\"]+", re.I)
@@ -50,7 +50,8 @@ def _spellings(secret: str) -> tuple[str, ...]:
 def redact(text: str) -> str:
     for secret in _secrets:
         text = text.replace(secret, "***")
-    return _QUERY_SECRET.sub(r"\1***", _URL_LOGIN.sub("***@", text))
+    text = _URL_LOGIN.sub("://***@", text)
+    return _QUERY_SECRET.sub(r"\1***", text) if "=" in text else text
 
 
 def explain(error: BaseException) -> str:

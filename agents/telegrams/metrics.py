@@ -96,6 +96,7 @@ class _Series(Collector):
         # Kept by hand, since Histogram.observe for each telegram would cost a tenth of its time.
         self._parse_counts = {category: [0] * len(_BOUNDS) for category in CATEGORIES}
         self._parse_seconds = dict.fromkeys(CATEGORIES, 0.0)
+        self._parsed = {name: _PROCESSED.labels("parsed", _label(name)) for name in CATEGORIES}
 
     def configure(self, settings: Settings) -> None:
         self._source = [_label(settings.stream), _label(settings.consumer)]
@@ -110,7 +111,7 @@ class _Series(Collector):
             elif outcome.status == "dead":
                 _count_unreadable(outcome.error)
         for category, seconds in durations.items():
-            _PROCESSED.labels("parsed", _label(category)).inc(len(seconds))
+            self._parsed[category].inc(len(seconds))
             self._parse_seconds[category] += sum(seconds)
             counts = self._parse_counts[category]
             for duration in seconds:

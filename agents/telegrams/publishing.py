@@ -32,7 +32,7 @@ class _Document(msgspec.Struct, rename="camel", omit_defaults=True, gc=False):
     originator_date_time: str = ""
     category: str = ""
     content: str = ""
-    body_data: msgspec.Raw | None = None
+    body_data: object = None
     comments: str = ""
     warnings: Sequence[str] | None = None
 
@@ -59,7 +59,7 @@ def document(row: Row) -> bytes:
             originator_date_time=telegram.originator_date_time,
             category=telegram.category,
             content=telegram.content,
-            body_data=msgspec.Raw(row.body_data) if row.body_data else None,
+            body_data=telegram.body_data,
             comments=f"nats_msg_id={transport_id}" if transport_id else "",
             warnings=telegram.warnings or None,
         )

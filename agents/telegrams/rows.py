@@ -26,6 +26,8 @@ class Reading(msgspec.Struct, gc=False):
         received_at, started = message.received_at, time.perf_counter()
         telegram = parse(message.body, received_at)
         seconds = time.perf_counter() - started
+        if telegram.body_data:  # now, while its many strings are in the CPU's cache
+            telegram.body_data = msgspec.Raw(_encode(telegram.body_data))
         return cls(telegram, received_at, fingerprint(telegram), seconds)
 
 
@@ -36,7 +38,6 @@ class Row(msgspec.Struct, gc=False, eq=False):
     telegram: Telegram
     identity: str
     content_hash: bytes
-    body_data: bytes | None
     uuid: str
     received_at: datetime
     first_of_pair: bool = True
@@ -58,7 +59,6 @@ class Row(msgspec.Struct, gc=False, eq=False):
             telegram,
             identity,
             reading.content_hash,
-            _encode(telegram.body_data) if telegram.body_data else None,
             row_uuid(identity, reading.content_hash),
             reading.received_at,
         )

@@ -25,8 +25,9 @@ from streamapp import Postgres
 RECENT = timedelta(days=32)
 """How far from a telegram's arrival to look for rows that have no key."""
 
-# A short column travels as a JSON array: a third of the time of asyncpg's arrays or of COPY.
-_SHORT_COLUMNS = 15
+# Each column travels as one text: a third of the time of asyncpg's arrays or of COPY. It is a JSON
+# array, except for body_data, which is JSON already and so has a line for each row.
+_JSON_COLUMNS = 16
 _BATCH = f"""
 batch AS (
     SELECT uuid::uuid, message_id, date_time, priority_indicator, primary_address,
@@ -34,8 +35,8 @@ batch AS (
         received_at::timestamptz, slot, identity, decode(content_hash, 'base64') AS content_hash,
         first_of_pair::boolean, content, body_data
     FROM ROWS FROM (
-        {", ".join(f"json_array_elements_text(${n + 1})" for n in range(_SHORT_COLUMNS))},
-        unnest($16::text[]), unnest($17::text[])
+        {", ".join(f"json_array_elements_text(${n + 1})" for n in range(_JSON_COLUMNS))},
+        unnest(string_to_array($17, chr(10), ''))
     ) AS columns (
         uuid, message_id, date_time, priority_indicator, primary_address, secondary_addresses,
         originator, originator_date_time, category, warnings, received_at, slot, identity,
@@ -273,7 +274,7 @@ def _window(rows: Sequence[Row]) -> tuple[datetime, datetime]:
     return min(times) - RECENT, max(times) + RECENT
 
 
-def _columns(rows: Iterable[Row]) -> list[object]:
+def _columns(rows: Iterable[Row]) -> list[str]:
     values = (
         (
             row.uuid,
@@ -292,9 +293,10 @@ def _columns(rows: Iterable[Row]) -> list[object]:
             row.content_hash,
             row.first_of_pair,
             telegram.content,
-            row.body_data and row.body_data.decode(),
+            telegram.body_data or b"",
         )
         for row in rows
     )
-    *short, content, body_data = zip(*values, strict=True)
-    return [*(msgspec.json.encode(column).decode() for column in short), content, body_data]
+    *columns, body_data = zip(*values, strict=True)
+    texts = [*map(msgspec.json.encode, columns), b"\n".join(body_data)]
+    return [text.decode() for text in texts]

@@ -20,7 +20,7 @@ from streamapp.settings.plans import Plan
 TURN = 0.02
 """How long decoding may keep the event loop from heartbeats and probes."""
 _LONGEST_READ = 0.5
-_CHUNK = 200
+_CHUNK = 1000
 
 
 class Reader:

@@ -20,7 +20,7 @@ async def send_onward(delivery: Delivery, items: Sequence[Item], partition: int)
     moving: defaultdict[tuple[str, int], list[Outgoing]] = defaultdict(list)
     dead: list[DeadLetter] = []
     resolutions: list[Resolution] = []
-    for item in items:
+    for item in [item for item in items if item.status != "done" or item.envelope.repairs]:
         body, repairs = item.message.body, item.envelope.repairs
         if item.status == "retry":
             topic = plan.topics.retries[plan.schedule.topic_for(item.wait)]

@@ -55,6 +55,22 @@ async def handle(plan, *messages):
     return results
 
 
+@pytest.mark.parametrize("free_texts", [{0, 2}, {1}, {0, 1, 2}])
+@pytest.mark.parametrize("together", [True, False])
+async def test_each_row_gets_its_own_content_and_body_data(site, start, free_texts, together):
+    plan = await start()
+    texts = ['(ARR-CCA100{}-ZBAA-ZSPD1020-RMK/"A\\n" é)', 'NULL {} "B\\n"\t\x07é\r\nAND MORE']
+    form = "ZCZC TMQ000{} 141605\nFF ZBTJZPZX\n141604 ZBAAZPZX\n{}\nNNNN"
+    bodies = [form.format(n, texts[n in free_texts].format(n)) for n in range(3)]
+    messages = [delivery(plan, body.encode()) for body in bodies]
+    for batch in [messages] if together else [[message] for message in messages]:
+        await handle(plan, *batch)
+    query = "SELECT content, body_data->>'callsign' FROM aviation.telegrams ORDER BY message_id"
+    assert await site.sql(query) == [
+        (body, None if n in free_texts else f"CCA100{n}") for n, body in enumerate(bodies)
+    ]
+
+
 async def test_a_repeat_is_published_as_the_row_that_it_repeats(site, broker, start):
     plan = await start()
     first = delivery(plan, arrival())

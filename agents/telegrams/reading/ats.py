@@ -36,7 +36,7 @@ def read_message(text: str, warnings: list[str]) -> dict[str, str]:
     category = pieces[0][:3]
     data = {"category": category}
 
-    if not (text.isascii() and text.isupper() and _read_flawless(pieces, data)):
+    if not (text.isascii() and text == text.upper() and _read_flawless(pieces, data)):
         _read_fields(category, pieces, data, warnings, closed=end < len(text))
     if end == len(text):
         warnings.append("the closing bracket is missing, so the last field may be cut short")

@@ -2,6 +2,7 @@
 
 import re
 from datetime import datetime
+from typing import Any
 
 from agents.telegrams.reading import ats, cyrillic, envelope, notams, patterns, weather
 from agents.telegrams.reading.ats_fields import LAYOUTS
@@ -154,20 +155,21 @@ def _read_text(
     """Fill in the category and its data. False if nothing shows that this is a telegram."""
     found = _KIND.match(upper)
     kind = found.lastgroup if found else None
+    data: dict[str, Any] | None = None
     if kind == "ats":
-        telegram.body_data = ats.read_message(body, warnings)
+        data = ats.read_message(body, warnings)
     elif found and kind == "maybe_ats":
-        telegram.body_data = _read_if_ats(body[found.end() :], warnings)
+        data = _read_if_ats(body[found.end() :], warnings)
     elif kind in ("notam", "irregular_notam"):
-        telegram.body_data = notams.read_notams(upper if body.islower() else body, warnings)
+        data = notams.read_notams(upper if body.islower() else body, warnings)
     elif kind == "service" or (kind == "channel_check" and telegram.message_id):
         words = (upper if body.islower() else body).split()
-        telegram.body_data = {"category": "SVC", "text": " ".join(words)}
+        data = {"category": "SVC", "text": " ".join(words)}
     elif kind in _WEATHER and _read_weather(body, telegram, received_at, warnings):
         return True
 
-    if telegram.body_data:
-        telegram.category = telegram.body_data["category"]
+    if data:
+        telegram.category, telegram.body_data = data["category"], data
         return True
     test = upper.startswith(("QJH", "RYRY")) and telegram.message_id
     return bool(telegram.primary_address or telegram.originator or kind in _BULLETINS or test)

@@ -32,7 +32,7 @@ _LINE = re.compile(
 )
 _ENDINGS = b"NNNN", cyrillic.ENDING.encode()
 _LINE_END = re.compile(rb"\r{0,2}\n|\r")
-_SIGNALLED = re.compile(rb"\s*+ZCZC[^()\x01\x03]*+(?:\([^()\x01\x03]*+\)\s*+NNNN\s*+)?")
+_UNMARKED = bytes(set(range(256)).difference(b"()\x01\x03"))
 
 
 def split(body: bytes) -> list[bytes]:
@@ -69,12 +69,13 @@ def split_log(stream: BinaryIO) -> Iterator[Piece]:
 
 
 def _is_plainly_one(body: bytes) -> bool:
-    upper = body.upper()
+    """Between ZCZC and NNNN is no other signal, and at most one pair of brackets, at the end."""
+    upper = body.strip().upper()
+    marks = upper.translate(None, _UNMARKED)
     return (
-        upper.count(b"ZCZC") == 1
-        and upper.count(b"NNNN") == 1
-        and upper.rstrip().endswith(b"NNNN")
-        and _SIGNALLED.fullmatch(upper) is not None
+        upper[:4] + upper[-4:] == b"ZCZCNNNN"
+        and upper.count(b"ZCZC") == upper.count(b"NNNN") == 1
+        and (not marks or (marks == b"()" and upper[:-4].rstrip().endswith(b")")))
     )
 
 

@@ -28,7 +28,8 @@ class Telegram(msgspec.Struct, kw_only=True, gc=False):
     category: str = ""
     content: str = ""
     body: str = ""
-    body_data: dict[str, Any] | None = None
+    body_data: dict[str, Any] | msgspec.Raw | None = None
+    """`parse` gives a dict, which the pipeline turns into JSON."""
     warnings: Sequence[str] = ()
 
 

@@ -41,7 +41,7 @@ def nearest(reference: datetime, day: str, hour: str, minute: str = "00") -> dat
     if not 1 <= days <= 31 or hours > 24 or minutes > 59:
         return None
     offset = timedelta(days - 1, hours * 3600 + minutes * 60)
-    if abs(days - reference.day) < 12 and days <= 28:
+    if abs(days - reference.day) < 12 and days <= max(reference.day, 28):
         return datetime(reference.year, reference.month, 1, tzinfo=UTC) + offset
     months = (divmod(reference.year * 12 + reference.month - 1 + step, 12) for step in (-1, 0, 1))
     candidates = (

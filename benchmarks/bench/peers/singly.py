@@ -34,7 +34,7 @@ async def handle(body: bytes, database, jetstream) -> None:
             telegram.originator_date_time,
             telegram.category,
             telegram.content,
-            row.body_data and row.body_data.decode(),
+            telegram.body_data and str(telegram.body_data, "utf-8"),
             row.received_at,
         )
         for document, headers in job.documents([row]):

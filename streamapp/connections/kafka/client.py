@@ -5,7 +5,7 @@ import contextlib
 import random
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator, Sequence, Set
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence, Set
 from typing import Any
 
 from aiokafka.errors import (
@@ -32,7 +32,7 @@ from streamapp.connections.kafka.internals import (
     close_quietly,
 )
 from streamapp.connections.kafka.sharing import SharedRequest
-from streamapp.connections.kafka.throttle import Throttle, throttle_of
+from streamapp.connections.kafka.throttle import throttle_of
 from streamapp.dependency import Dependency
 from streamapp.errors import DependencyDown
 from streamapp.records import MAX_RECORD, Outgoing
@@ -111,8 +111,11 @@ class Kafka(Dependency):
                 async with asyncio.timeout(TIMEOUT):
                     if not await producer.finds(topic, partition):
                         raise DependencyDown("kafka", f"{topic} has no partition {partition}")
-                for batch in _batches(producer, records, self._throttle):
-                    # One at a time: a later batch must not land ahead of one that failed.
+                now = int(clock.now() * 1000)
+                # One batch at a time: a later one must not land ahead of one that failed.
+                while count < len(records):
+                    limit = _THROTTLED_BATCH if self._throttle.recent else None
+                    batch = producer.pack(records[count:], now, limit)
                     async with self._throttle.timeout(TIMEOUT):
                         asked = time.time()
                         try:
@@ -260,16 +263,3 @@ class Kafka(Dependency):
             task = asyncio.create_task(producer.abandon())
             self._closing.add(task)
             task.add_done_callback(self._closing.discard)
-
-
-def _batches(producer: Producer, records: Sequence[Outgoing], throttle: Throttle) -> Iterator[Any]:
-    batch, now, small = producer.create_batch(), int(clock.now() * 1000), throttle.recent
-    for key, value, pairs in records:
-        headers = list(pairs)
-        full = small and batch.size() >= _THROTTLED_BATCH
-        if full or batch.append(timestamp=now, key=key, value=value, headers=headers) is None:
-            yield batch
-            batch, small = producer.create_batch(), throttle.recent
-            batch.append(timestamp=now, key=key, value=value, headers=headers)
-    if records:
-        yield batch

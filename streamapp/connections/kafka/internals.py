@@ -6,7 +6,7 @@ To move the pinned version, read this file against the new source.
 import asyncio
 import math
 import time
-from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 from weakref import WeakKeyDictionary
@@ -14,6 +14,7 @@ from weakref import WeakKeyDictionary
 import aiokafka.client
 import aiokafka.consumer.consumer
 import aiokafka.consumer.fetcher
+import msgspec
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.client import AIOKafkaClient
@@ -28,7 +29,7 @@ from aiokafka.record.memory_records import _MemoryRecordsPy
 from streamapp.connections.kafka.sifting import Sifter, fewest
 from streamapp.connections.kafka.throttle import Throttle, Traffic, throttle_of
 from streamapp.connections.kafka.unpacking import HEADER_COST, RecordBatch
-from streamapp.records import Record
+from streamapp.records import Headers, Outgoing, Record
 
 _CLOSE_TIMEOUT = 1.0
 _CONNECT_TIMEOUT = 5.0
@@ -36,7 +37,7 @@ _PREFETCH_BACKOFF = 0.01
 """How long a partition whose records have not been taken yet delays the fetch for the others."""
 _PREFETCH_BYTES = 32 * 2**20
 _SHORT_WAIT_MS = 50
-_MAX_RECORDS = 2000
+_MAX_RECORDS = 4000
 _RECORD_COST = 300
 """What Python spends on a record, beyond its key, value and headers."""
 _TRAFFIC: dict[type, Traffic] = {ProduceRequest: "writes", FetchRequest: "reads"}
@@ -190,6 +191,19 @@ class Producer(AIOKafkaProducer):  # type: ignore[misc]
         if partition not in await self.partitions_for(topic):
             await self.client.force_metadata_update()
         return partition in await self.partitions_for(topic)
+
+    def pack(self, records: Sequence[Outgoing], timestamp: int, limit: int | None) -> Any:
+        """A batch of the first records: as many as fit, or as reach ``limit`` bytes."""
+        batch = self.create_batch()
+        builder, count = batch._builder, 0
+        for key, value, headers in records:
+            if builder.append(count, timestamp, key, value, list(headers)) is None:
+                break
+            count += 1
+            if limit and builder.size() >= limit:
+                break
+        batch._relative_offset = count
+        return batch
 
     async def append(self, batch: Any, topic: str, partition: int) -> Any:
         """`send_batch` without its timeout for the wait in line, which a quota can exceed."""
@@ -361,12 +375,32 @@ class _Fetcher(Fetcher):  # type: ignore[misc]
         return [] if self._is_full() else fetches, resets, patience, *others
 
 
+class _FetchedRecord(msgspec.Struct, gc=False):
+    """aiokafka's own takes four times as long to make, and has more than is needed."""
+
+    topic: str
+    partition: int
+    offset: int
+    timestamp: int
+    key: bytes | None
+    value: bytes | None
+    headers: Headers
+
+
+def _as_record(source: TopicPartition, raw: Any) -> Record:
+    topic, partition = source
+    return _FetchedRecord(
+        topic, partition, raw.offset, raw.timestamp, raw.key, raw.value, raw.headers
+    )
+
+
 def _drain(result: Any, limit: int) -> tuple[list[Record], int]:
     """`FetchResult.getall`, with a limit in bytes."""
     records, size, exhausted = [], 0, False
+    result._partition_records._consumer_record = _as_record
     for record in result._partition_records:
         records.append(record)
-        size += record.serialized_key_size + record.serialized_value_size + _RECORD_COST
+        size += len(record.key or b"") + len(record.value or b"") + _RECORD_COST
         for name, value in record.headers:
             size += len(name) + len(value or b"") + HEADER_COST
         if size >= limit or len(records) >= _MAX_RECORDS:

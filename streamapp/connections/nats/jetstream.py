@@ -38,7 +38,7 @@ class ApiError(msgspec.Struct):
     description: str = ""
 
 
-class Reply(msgspec.Struct):
+class Reply(msgspec.Struct, gc=False):
     """What all replies share, a stream's confirmation of a message included."""
 
     error: ApiError | None = None

@@ -165,9 +165,8 @@ class Link:
         self.require_open()
         if subjects:
             rest = b" %b %d\r\n%b\r\n" % (reply.encode(), len(body), body)
-            await self._client.send(
-                b"".join([b"PUB " + asked.encode() + rest for asked in subjects])
-            )
+            commands = (rest + b"PUB ").join(map(str.encode, subjects))
+            await self._client.send(b"PUB " + commands + rest)
 
     @contextlib.asynccontextmanager
     async def subscription(
