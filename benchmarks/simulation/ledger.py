@@ -10,17 +10,16 @@ from benchmarks.simulation.loop import Violation
 from streamapp.message import Message
 from streamapp.pipeline import Ordering
 from streamapp.records import (
-    PARKED_HEADER,
     DeadLetter,
+    LocalRecord,
     Outgoing,
-    Parked,
     Resolution,
     read_done,
+    read_parked,
     read_progress,
 )
 
 _read_news = msgspec.json.Decoder(DeadLetter | Resolution).decode
-_read_entry = msgspec.json.Decoder(Parked).decode
 
 
 @dataclass(eq=False)
@@ -44,6 +43,10 @@ class Sent:
     def identity(self) -> tuple[int, str]:
         """Repeats are recognised within a partition."""
         return self.partition, self.body["id"]
+
+    def is_twin_of(self, other: "Sent") -> bool:
+        """They are the same message, or one repeats the other under the same key."""
+        return (self.identity, self.body.get("key")) == (other.identity, other.body.get("key"))
 
     def __str__(self) -> str:
         return f"{self.origin}/{self.redrive}"
@@ -114,7 +117,7 @@ class Ledger:
                 self.disputed.add(sent.origin)
 
     def wrote_entries(self, records: Sequence[Outgoing]) -> None:
-        for entry in [_read_entry(dict(its)[PARKED_HEADER]) for _, _, its in records if its]:
+        for entry in filter(None, [read_parked(LocalRecord(*record)) for record in records]):
             self.sent[entry.origin, entry.redrive].retry_parked |= entry.attempt > 1
 
     def wrote_letters(self, records: Sequence[Outgoing], *, evicted: bool) -> list[Sent]:
@@ -146,7 +149,7 @@ class Ledger:
 
     def _check_unsettled(self, sent: Sent, attempt: int) -> None:
         twin = self._done.get(sent.identity)
-        if twin and twin.body["key"] == sent.body["key"] and twin.origin not in self.disputed:
+        if twin and twin.is_twin_of(sent) and twin.origin not in self.disputed:
             raise Violation(f"{sent} is called again, after {twin} was marked done")
         if (sent.redrive, attempt) < self._owed.get((sent.partition, sent.origin), (0, 0)):
             raise Violation(f"{sent} is called again for attempt {attempt}, which has its marker")
@@ -167,5 +170,6 @@ class Ledger:
             return True
         if self.ordering == "loose":
             uncalled = sent.body["kind"] == "poison" or sent.given_up or sent.redrive > 0
-            return uncalled or bool(sent.marked) or sent.retry_parked or sent in tenure.tried
+            tried = any(twin.is_twin_of(sent) for twin in tenure.tried)
+            return uncalled or bool(sent.marked) or sent.retry_parked or tried
         return self.ordering == "retries" and "dead" in sent.marked

@@ -209,12 +209,16 @@ class PartitionDelivery:
             return
         if not self._finished:
             await self._news.wait()
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(self.delivery.timing.linger):
-                while self._finished and self._queues and self.delivery.breaker.allows_calls:
-                    self._news.clear()
-                    await self._news.wait()
+        if self._expects_more():
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(self.delivery.timing.linger):
+                    while self._expects_more():
+                        self._news.clear()
+                        await self._news.wait()
         self._news.clear()
+
+    def _expects_more(self) -> bool:
+        return bool(self._finished and self._queues) and self.delivery.breaker.allows_calls
 
     async def _commit(self, items: list[Item]) -> None:
         parking, rest = self.parking, items

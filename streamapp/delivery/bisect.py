@@ -17,6 +17,10 @@ class Bisector:
             return self._stride
         return 1 if self._costly else max(self._suspects // 2, 1)
 
+    @property
+    def at_ease(self) -> bool:
+        return not self._suspects and self._stride == self._largest
+
     def failed(self, size: int, *, costly: bool) -> None:
         """A call failed as a whole. After a timeout, single calls are quicker than halving."""
         self._suspects, self._costly = (size if size > 1 else 0), costly

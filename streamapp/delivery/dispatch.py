@@ -2,7 +2,6 @@
 
 import asyncio
 import contextvars
-import heapq
 import math
 from collections import deque
 from collections.abc import Hashable, Sequence
@@ -14,6 +13,7 @@ from streamapp.delivery.calls import Calls
 from streamapp.delivery.context import Delivery
 from streamapp.delivery.handler import Call
 from streamapp.delivery.item import Item
+from streamapp.delivery.merging import Merger
 from streamapp.delivery.queues import Backlog, Feed
 from streamapp.delivery.rebalance import RevocationScope
 
@@ -33,7 +33,9 @@ class Dispatcher:
         self._context = contextvars.copy_context()
         """Calls start from this, so that none inherits the context variables of the one before."""
         self._batches = delivery.plan.steps.batch_handler is not None
-        self._calls = Calls(delivery, scope, self._on_end)
+        # A transaction's inbox rows belong to one partition.
+        self._merger = Merger() if self._batches and not delivery.plan.inbox else None
+        self._calls = Calls(delivery, scope, self._on_merged_end if self._merger else self._on_end)
         self._turns: deque[Backlog] = deque()
         self._stalled: dict[Hashable, list[Backlog]] = {}
         """By what they wait for: a lane's name, or their own running call."""
@@ -46,7 +48,7 @@ class Dispatcher:
         lane = "" if item.restoring else item.message.lane
         if (backlog := feed.backlogs.get(lane)) is None:
             backlog = feed.backlogs[lane] = Backlog(feed, lane, self._largest_call(lane))
-        heapq.heappush(backlog.heads, (item.turn, item))
+        backlog.add(item)
         if not backlog.waiting:
             backlog.waiting = True
             self._turns.append(backlog)
@@ -95,7 +97,8 @@ class Dispatcher:
                 self.scope.spawn(self._await_breaker)
             return
         turns, calls, slots = self._turns, self._calls, self.delivery.limiter.slots
-        while turns and calls.count < slots:
+        merger = self._merger
+        while turns and calls.count + bool(merger and merger.parts) < slots:
             backlog = turns.popleft()
             admits = self.delivery.lanes.admits(backlog.lane) if backlog.lane else "all"
             if admits == "none":
@@ -106,7 +109,11 @@ class Dispatcher:
                 turns.append(backlog)
             elif not self._stalls(backlog):
                 turns.append(backlog)
-                calls.make(self._cut(backlog, admits == "probe"))
+                call = self._cut(backlog, admits == "probe")
+                if not (merger and merger.takes(call)):
+                    calls.make(call)
+        if merger and merger.parts:
+            calls.make(merger.merged())
 
     def _retire(self, backlog: Backlog) -> None:
         backlog.waiting = False
@@ -117,7 +124,7 @@ class Dispatcher:
         """Set the backlog aside if its lane's limits, or its own running batch, make it wait."""
         cause: Hashable = backlog.lane
         delay = self.delivery.lanes.delay(backlog.lane) if backlog.lane else 0.0
-        if delay == 0 and backlog.calls and (self._batches or backlog.heads[0][1].restoring):
+        if delay == 0 and backlog.calls and (self._batches or backlog.heads[0].restoring):
             cause, delay = backlog, backlog.calls[-1] + _SLOW_BATCH - self._loop.time()
         if delay is not None and delay <= 0:
             return False
@@ -132,17 +139,24 @@ class Dispatcher:
             self._start_soon()
 
     def _cut(self, backlog: Backlog, probe: bool) -> Call:
-        if (self._batches or backlog.heads[0][1].restoring) and not probe:
+        if (self._batches or backlog.heads[0].restoring) and not probe:
             items = backlog.take_batch()
             watches = list({item.watch: None for item in items})
         else:
-            items = [heapq.heappop(backlog.heads)[1]]
+            items = [backlog.heads.pop(0)]
             watches = [items[0].watch]
         backlog.calls.append(now := self._loop.time())
         backlog.feed.calls += 1
         if backlog.lane:
             self.delivery.lanes.begin_call(backlog.lane, len(items), probe=probe)
         return Call(items, backlog, watches, now, probe)
+
+    def _on_merged_end(self, call: Call) -> None:
+        assert self._merger
+        self._merger.note_duration(self._loop.time() - call.began)
+        for part in call.parts or [call]:
+            part.rests, part.yields = call.rests, call.yields
+            self._on_end(part)
 
     def _on_end(self, call: Call) -> None:
         backlog, feed, delivery = call.backlog, call.backlog.feed, self.delivery

@@ -46,6 +46,8 @@ class Call(msgspec.Struct, eq=False):
     yields: bool = False
     """That while begins only when calls are allowed, so that other messages get their turn."""
     reviews: dict[object, Review] = {}
+    parts: "Sequence[Call]" = ()
+    """The calls that were merged into this one, if any. Its backlog is then the first one's."""
 
 
 class HandlerRunner:
@@ -96,9 +98,9 @@ class HandlerRunner:
         shared = whole and len(failed) > 1
         blamed = [pair for pair in failed if not self._is_excused(call, *pair, down, shared)]
         if whole and blamed:
-            call.backlog.bisector.failed(
-                len(failed), costly=isinstance(failed[0][1], HandlerTimeout)
-            )
+            costly = isinstance(failed[0][1], HandlerTimeout)
+            for part in call.parts or [call]:
+                part.backlog.bisector.failed(len(part.items), costly=costly)
         if not whole or len(failed) == 1:
             for item, error in blamed:
                 self._fail(call, item, error)

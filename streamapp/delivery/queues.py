@@ -1,16 +1,21 @@
 """The unfinished items of one partition, in a queue for each order key."""
 
-import heapq
-from collections import deque
-from collections.abc import Iterable, Sequence
+from bisect import insort
+from collections.abc import Sequence
+from operator import attrgetter
 from typing import Protocol
 
 from streamapp.delivery.bisect import Bisector
 from streamapp.delivery.item import STRIKES, Item
 
+_turn = attrgetter("turn")
 
-class KeyQueues(dict[bytes, deque[Item]]):
-    """Only the head of a queue may run, so a slow call keeps nothing but its own key waiting."""
+
+class KeyQueues(dict[bytes, list[Item]]):
+    """Only the head of a queue may run, so a slow call keeps nothing but its own key waiting.
+
+    Most queues hold one item, for which a deque would take ten times the memory of a list.
+    """
 
     def __init__(self) -> None:
         self.arrivals: dict[Item, None] = {}
@@ -24,7 +29,7 @@ class KeyQueues(dict[bytes, deque[Item]]):
             if item.queue in self:
                 self[item.queue].append(item)
             else:
-                self[item.queue] = deque((item,))
+                self[item.queue] = [item]
                 new.append(item.queue)
         return new
 
@@ -34,7 +39,7 @@ class KeyQueues(dict[bytes, deque[Item]]):
         while queue:
             if not queue[0].status:
                 return queue[0]
-            del self.arrivals[queue.popleft()]
+            del self.arrivals[queue.pop(0)]
         del self[key]
         return None
 
@@ -65,60 +70,71 @@ class Backlog:
         self.feed = feed
         self.lane = lane
         self.bisector = Bisector(largest_call)
-        self.heads: list[tuple[int, Item]] = []
-        """A heap, by turn."""
+        self.heads: list[Item] = []
         self.calls: list[float] = []
         """When each of its running calls began."""
         self.waiting = False
         """The dispatcher has it in line for a turn, or set aside until its lane has room."""
 
+    def add(self, head: Item) -> None:
+        if self.heads and head.turn < self.heads[-1].turn:
+            insort(self.heads, head, key=_turn)
+        else:
+            self.heads.append(head)
+
     def take_batch(self) -> list[Item]:
         """The oldest head, and what may share its call: other heads, and their followers."""
-        heads, first, size = self.heads, self.heads[0][1], self.bisector.size
+        heads, first, size = self.heads, self.heads[0], self.bisector.size
         if _runs_alone(first):
-            return [heapq.heappop(heads)[1]]
-        candidates: Iterable[Item] = self.feed.queues.arrivals
-        if self.feed.screens:
-            candidates = [item for _, item in heapq.nsmallest(size, heads)]
+            return [heads.pop(0)]
+        candidates = heads[:size] if self.feed.screens else self.feed.queues.arrivals
         taken: list[Item] = []
         open_queues: set[bytes] = set()
         for item in candidates:
             follows = item.queue in open_queues
-            if not (follows or (heads and heads[0][1] is item)) or item.status:
+            if not (follows or (heads and heads[0] is item)) or item.status:
                 continue
             if item is first or not (
                 item.restoring != first.restoring or item.repeats or item.error or _runs_alone(item)
             ):
                 taken.append(item)
                 if not follows:
-                    open_queues.add(heapq.heappop(heads)[1].queue)
+                    open_queues.add(heads.pop(0).queue)
                 if len(taken) == size:
                     break
-            elif follows:
-                open_queues.remove(item.queue)
-            else:
+            elif not follows:
                 break
+            elif not _may_be_passed(item):
+                open_queues.remove(item.queue)
         return taken
 
     def take_all(self) -> list[Item]:
-        heads, self.heads = sorted(self.heads), []
-        return [item for _, item in heads]
+        heads, self.heads = self.heads, []
+        return heads
 
     def shed(self, keep: int, released: str) -> list[Item]:
         """Remove the newest heads, until about ``keep`` bytes are left in their queues.
 
         What came from the ``released`` topic does not count, since it would come straight back.
         """
-        heads, self.heads, shed = sorted(self.heads), [], []
-        for turn, head in heads:
+        shed = []
+        for head in self.take_all():
             queue = self.feed.queues[head.queue]
             weight = sum([item.weight for item in queue if item.topic != released])
             if weight and (keep <= 0 or weight - head.weight > keep):
                 shed.append(head)
             else:
-                self.heads.append((turn, head))
+                self.heads.append(head)
                 keep -= weight
         return shed
+
+
+def _may_be_passed(follower: Item) -> bool:
+    """A repeat of a message that is in the call, or done, needs no call unless that one fails."""
+    original = follower.repeats
+    if original is None or original.queue != follower.queue:
+        return False
+    return original.status in (None, "done", "duplicate")
 
 
 def _runs_alone(item: Item) -> bool:

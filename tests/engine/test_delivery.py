@@ -114,6 +114,25 @@ async def test_a_long_history_and_a_huge_error_stay_capped():
     assert len(encode(entry)) < 15_000
 
 
+@pytest.mark.parametrize(
+    ("first_fails", "calls", "statuses"),
+    [
+        (False, [[1, 2]], ["done", "done", "duplicate"]),
+        (True, [[1, 2], [1]], ["retry", "done", "done", "duplicate"]),
+    ],
+)
+async def test_a_repeat_does_not_part_its_keys_messages(first_fails, calls, statuses):
+    seen = []
+
+    async def work(messages):
+        seen.append([message.json["id"] for message in messages])
+        return [ValueError("no luck"), None] if first_fails and len(seen) == 1 else None
+
+    harness = harness_for(work, batch=True, order_key=lambda m: "one key")
+    assert await harness.send({"id": 1}, {"id": 1}, {"id": 2}) == statuses
+    assert seen == calls
+
+
 async def test_only_a_batchs_offenders_pay():
     async def work(messages):
         for message in messages:
