@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, MutableSequence
 from dataclasses import dataclass, field
 from enum import IntEnum
+from random import Random
 from typing import Literal, NamedTuple, TypeAlias
 
 STRANGER = -1
@@ -52,6 +53,14 @@ class Sent:
         self.times.append(time)
         self.acks.append(Ack.FAILED)
         return len(self) - 1
+
+    def to_repeat(self, dice: Random, share: float) -> int | None:
+        """For this share of calls, a good message: from the very same batch to the run's start."""
+        if self and dice.random() < share:
+            earlier = len(self) - int(len(self) ** dice.random())
+            if self.kinds[earlier] == Kind.GOOD:
+                return earlier
+        return None
 
     def answer(self, number: int, ack: Ack) -> None:
         self.acks[number] = max(self.acks[number], ack)

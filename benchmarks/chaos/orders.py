@@ -45,10 +45,8 @@ class Orders:
 
     def next(self) -> int:
         dice, number = self._dice, len(self.sent)
-        if number and dice.random() < _COPIES:
-            earlier = number - int(number ** dice.random())
-            if self.sent.kinds[earlier] == Kind.GOOD:
-                return earlier
+        if (earlier := self.sent.to_repeat(dice, _COPIES)) is not None:
+            return earlier
         return self.sent.add(self._kind(number), dice.randrange(_ORDERS), time.time())
 
     def body(self, number: int) -> bytes:

@@ -46,11 +46,8 @@ class Telegrams:
 
     def next(self) -> int:
         dice, number = self._dice, len(self.sent)
-        if number and dice.random() < _COPIES:
-            # From the very same batch to the start of the run.
-            earlier = number - int(number ** dice.random())
-            if self.sent.kinds[earlier] == Kind.GOOD:
-                return earlier
+        if (earlier := self.sent.to_repeat(dice, _COPIES)) is not None:
+            return earlier
         return self.sent.add(self._kind(number), dice.randrange(_FLIGHTS), time.time())
 
     def body(self, number: int) -> bytes:

@@ -44,10 +44,6 @@ class Sent:
         """Repeats are recognised within a partition."""
         return self.partition, self.body["id"]
 
-    def is_twin_of(self, other: "Sent") -> bool:
-        """They are the same message, or one repeats the other under the same key."""
-        return (self.identity, self.body.get("key")) == (other.identity, other.body.get("key"))
-
     def __str__(self) -> str:
         return f"{self.origin}/{self.redrive}"
 
@@ -83,13 +79,15 @@ class Ledger:
         return self.sent[message.origin, message.redrive]
 
     def calling(self, messages: Sequence[Message], tenure: Tenure, *, evicted: bool) -> None:
+        together: list[dict] = []
         for message in messages:
             sent = self.of(message)
             if not (evicted or sent.origin in self.disputed):
                 self._check_unsettled(sent, message.attempt)
                 if self.ordering != "loose" or (sent.redrive, message.attempt) == (0, 1):
-                    self._check_turn(sent, tenure)
+                    self._check_turn(sent, tenure, together if self.ordering == "loose" else [])
             tenure.tried.add(sent)
+            together.append(sent.body)
 
     def succeeded(self, message: Message, tenure: Tenure) -> None:
         tenure.succeeded.add(self.of(message).identity)
@@ -149,16 +147,17 @@ class Ledger:
 
     def _check_unsettled(self, sent: Sent, attempt: int) -> None:
         twin = self._done.get(sent.identity)
-        if twin and twin.is_twin_of(sent) and twin.origin not in self.disputed:
+        if twin and twin.body["key"] == sent.body["key"] and twin.origin not in self.disputed:
             raise Violation(f"{sent} is called again, after {twin} was marked done")
         if (sent.redrive, attempt) < self._owed.get((sent.partition, sent.origin), (0, 0)):
             raise Violation(f"{sent} is called again for attempt {attempt}, which has its marker")
 
-    def _check_turn(self, sent: Sent, tenure: Tenure) -> None:
+    def _check_turn(self, sent: Sent, tenure: Tenure, together: Sequence[dict]) -> None:
+        """It may pass an exact repeat of a message that is ``together`` with it in its call."""
         for earlier in self._lines[sent.body["key"]]:
             if earlier.origin == sent.origin:  # a redrive may always have its old place
                 return
-            if not self._may_be_passed(earlier, tenure):
+            if not (earlier.body in together or self._may_be_passed(earlier, tenure)):
                 raise Violation(f"{sent} overtakes {earlier}")
 
     def _may_be_passed(self, sent: Sent, tenure: Tenure) -> bool:
@@ -170,6 +169,5 @@ class Ledger:
             return True
         if self.ordering == "loose":
             uncalled = sent.body["kind"] == "poison" or sent.given_up or sent.redrive > 0
-            tried = any(twin.is_twin_of(sent) for twin in tenure.tried)
-            return uncalled or bool(sent.marked) or sent.retry_parked or tried
+            return uncalled or bool(sent.marked) or sent.retry_parked or sent in tenure.tried
         return self.ordering == "retries" and "dead" in sent.marked

@@ -94,6 +94,8 @@ def _fields(item: Item) -> dict[str, str]:
 
 
 def _attributes(value: object) -> object:
+    if isinstance(value, msgspec.Raw):
+        return msgspec.json.decode(value)
     return getattr(value, "__dict__", None) or repr(value)
 
 

@@ -20,7 +20,8 @@ from streamapp.settings.plans import Plan
 TURN = 0.02
 """How long decoding may keep the event loop from heartbeats and probes."""
 _LONGEST_READ = 0.5
-_CHUNK = 1000
+_FIRST_CHUNK, _LARGEST_CHUNK = 200, 1000
+"""A chunk is no larger than what was read before it, since a slow decoder shows only afterwards."""
 
 
 class Reader:
@@ -44,7 +45,8 @@ class Reader:
             until, turn = time.monotonic() + _LONGEST_READ, _Turn()
             while count < len(batch) and (not count or (room > 0 and time.monotonic() < until)):
                 chunk: list[Item] = []
-                for record in batch[count : count + _CHUNK]:
+                size = min(max(len(items), _FIRST_CHUNK), _LARGEST_CHUNK)
+                for record in batch[count : count + size]:
                     count += 1
                     for item in _split(self._pipeline, record, self._may_have_an_entry):
                         chunk.append(item)
@@ -52,11 +54,7 @@ class Reader:
                     if time.monotonic() > turn.end:
                         await turn.give_way()
                     # A compressed body's weight shows only once it is read.
-                    if (
-                        room <= 0
-                        or len(chunk) >= _CHUNK
-                        or content.is_compressed(item.message.body)
-                    ):
+                    if room <= 0 or len(chunk) >= size or content.is_compressed(item.message.body):
                         break
                 for step in _steps(self._pipeline):
                     for item in chunk:

@@ -153,7 +153,7 @@ class Dispatcher:
 
     def _on_merged_end(self, call: Call) -> None:
         assert self._merger
-        self._merger.note_duration(self._loop.time() - call.began)
+        self._merger.learn(call, self._loop.time() - call.began)
         for part in call.parts or [call]:
             part.rests, part.yields = call.rests, call.yields
             self._on_end(part)

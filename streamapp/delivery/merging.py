@@ -9,7 +9,7 @@ from streamapp.delivery.handler import Call
 _SMALL = 100
 """The most messages in a merged call. Beyond that there is little to save."""
 _QUICK = 0.1
-"""A handler that takes longer gains more from its partitions running side by side."""
+"""The longest that it may be expected to take. Slower work is better done side by side."""
 
 
 class Merger:
@@ -19,19 +19,23 @@ class Merger:
         self.parts: list[Call] = []
         self._count = 0
         self._names: set[bytes] = set()
-        self._quick = False
+        self._largest = 0
 
-    def note_duration(self, seconds: float) -> None:
-        self._quick = seconds < _QUICK
+    def learn(self, call: Call, seconds: float) -> None:
+        """Size the next merged call by the pace of one that has ended."""
+        if not call.items[0].restoring:
+            answered = all(item.status for item in call.items)
+            affordable = _QUICK * len(call.items) / max(seconds, 1e-6)
+            self._largest = min(int(affordable), _SMALL) if answered else 0
 
     def takes(self, call: Call) -> bool:
-        """Never a call that is in any trouble: each partition finds its own offenders."""
+        """Not from a partition that is looking for an offender, nor a call of a lane."""
         items, backlog, first = call.items, call.backlog, call.items[0]
-        if not (self._quick and backlog.bisector.at_ease) or backlog.lane:
+        if self._count + len(items) > min(self._largest, backlog.bisector.size):
             return False
-        if first.restoring or first.strikes or first.watch.suspect:
+        if backlog.lane or first.restoring or first.watch.suspect:
             return False
-        if self._count + len(items) > min(_SMALL, backlog.bisector.size):
+        if not backlog.bisector.at_ease or any(item.strikes for item in items):
             return False
         # Another producer can put a key or an identity in two partitions. They stay in two calls.
         names = {item.queue for item in items} | {item.done_key for item in items}

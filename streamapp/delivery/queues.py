@@ -130,11 +130,16 @@ class Backlog:
 
 
 def _may_be_passed(follower: Item) -> bool:
-    """A repeat of a message that is in the call, or done, needs no call unless that one fails."""
+    """A repeat needs no call if its original is done, or is in this call with the same body.
+
+    Should that fail, the message is passed as any other that waits for a retry.
+    """
     original = follower.repeats
     if original is None or original.queue != follower.queue:
         return False
-    return original.status in (None, "done", "duplicate")
+    if original.status:
+        return original.status in ("done", "duplicate")
+    return original.message.body == follower.message.body
 
 
 def _runs_alone(item: Item) -> bool:

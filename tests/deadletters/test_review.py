@@ -68,6 +68,11 @@ def test_a_slip_that_makes_an_unreadable_telegram_free_text_gets_a_warning():
     assert "telegram.category" in slip.empty
 
 
+def test_an_edit_of_a_telegram_shows_in_the_fields_of_its_text():
+    found = review(build(Settings()), letter(1), arrival(), arrival(flight="CES9"))
+    assert "telegram.body_data.callsign" in [change.field for change in found.changes]
+
+
 @pytest.mark.parametrize(
     ("stored", "new", "differing"),
     [

@@ -3,14 +3,23 @@
 import asyncio
 import logging
 import sys
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from streamapp import DUPLICATE, DependencyDown, PermanentError, Pipeline, TransientError
+from streamapp.delivery import decode
 from streamapp.errors import Unavailable
-from streamapp.records import CUT_HEADER, MAX_HISTORY, MAX_RECORD, encode, without_secrets
+from streamapp.records import (
+    CUT_HEADER,
+    MAX_HISTORY,
+    MAX_RECORD,
+    LocalRecord,
+    encode,
+    without_secrets,
+)
 from streamapp.testing import Harness
 
 
@@ -131,6 +140,28 @@ async def test_a_repeat_does_not_part_its_keys_messages(first_fails, calls, stat
     harness = harness_for(work, batch=True, order_key=lambda m: "one key")
     assert await harness.send({"id": 1}, {"id": 1}, {"id": 2}) == statuses
     assert seen == calls
+
+
+async def test_a_repeat_that_corrects_a_refused_message_is_not_passed():
+    applied = []
+
+    async def work(messages):
+        applied.extend(message.json["id"] for message in messages if "bad" not in message.json)
+        return [PermanentError("no") if "bad" in message.json else None for message in messages]
+
+    harness = harness_for(work, batch=True, order_key=lambda m: "one key")
+    await harness.send({"id": 1, "bad": True}, {"id": 1}, {"id": 2})
+    assert applied == [1, 2]
+
+
+@pytest.mark.parametrize(("seconds", "read"), [(0, 1500), (0.001, 800), (0.01, 200)])
+async def test_a_slow_decoder_hands_over_its_first_messages_early(monkeypatch, seconds, read):
+    decoded = []
+    monkeypatch.setattr(decode, "time", SimpleNamespace(monotonic=lambda: len(decoded) * seconds))
+    reader = decode.Reader(harness_for(succeed, decode=decoded.append)._plan)
+    batch = [LocalRecord(b"key", b'{"id": 1}', [], offset=offset) for offset in range(1500)]
+    items, count = await reader.read(batch, room=2**30)
+    assert len(items) == count == read
 
 
 async def test_only_a_batchs_offenders_pay():

@@ -9,17 +9,15 @@ from streamapp.runtime import gc_tuning
 
 
 @pytest.mark.parametrize(
-    ("work", "cost", "growth", "searches"),
+    ("work", "cost", "small", "searches"),
     [
-        pytest.param(0.01, 0.001, 1, [50], id="idle"),
-        pytest.param(2, 0.001, 1, list(range(1, 61)), id="quick searches"),
-        pytest.param(2, 0.25, 1, [1, 26, 51], id="slow searches"),
-        pytest.param(2, 0.25, 1.2, list(range(1, 61)), id="slow searches, and growing"),
+        pytest.param(0.01, 0.001, 2**40, [0, 50], id="idle"),
+        pytest.param(2, 0.001, 2**40, list(range(61)), id="quick searches"),
+        pytest.param(2, 0.25, 2**40, [0, 25, 50], id="slow searches"),
+        pytest.param(2, 0.25, 2**20, list(range(61)), id="slow searches in a large process"),
     ],
 )
-async def test_slow_searches_are_rare_unless_memory_grows(
-    monkeypatch, work, cost, growth, searches
-):
+async def test_slow_searches_are_rare_in_a_small_process(monkeypatch, work, cost, small, searches):
     looks, searched = 0, []
 
     async def sleep(seconds):
@@ -37,7 +35,7 @@ async def test_slow_searches_are_rare_unless_memory_grows(
             set_threshold=lambda count: None,
             collect=lambda: searched.append(looks),
         ),
-        "_peak_memory": lambda: growth**looks,
+        "_SMALL": small,
     }
     for name, stand_in in stand_ins.items():
         monkeypatch.setattr(gc_tuning, name, stand_in)

@@ -20,7 +20,7 @@ from tests.support.waiting import eventually
 
 @pytest.fixture(autouse=True)
 def any_call_is_quick(monkeypatch):
-    monkeypatch.setattr(merging, "_QUICK", 3600)
+    monkeypatch.setattr(merging, "_QUICK", 10**6)
 
 
 class Worker:
@@ -127,11 +127,15 @@ async def test_a_merged_call_keeps_the_rules_of_any_call(batches, options, setti
         assert worker.calls == calls
 
 
-async def test_a_slow_handler_runs_its_partitions_side_by_side(monkeypatch):
-    monkeypatch.setattr(merging, "_QUICK", 0)
+async def test_a_merged_call_has_only_as_many_as_the_handler_does_quickly(monkeypatch):
+    learn = merging.Merger.learn
+    monkeypatch.setattr(merging, "_QUICK", 2.5)
+    monkeypatch.setattr(
+        merging.Merger, "learn", lambda merger, call, _: learn(merger, call, len(call.items))
+    )
     async with warm_worker() as worker:
-        await worker.deliver(["a1"], ["b1"])
-        assert worker.calls == [["a1"], ["b1"]]
+        await worker.deliver(["a1"], ["b1"], ["c1"])
+        assert worker.calls == [["c1"], ["a1", "b1"]]
 
 
 async def test_large_batches_run_side_by_side():
