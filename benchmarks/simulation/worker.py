@@ -37,6 +37,7 @@ class Worker:
         self.intakes: dict[int, Intake] = {}
         self._world, self._random = world, world.random
         self._positions: dict[tuple[str, int], int] = {}
+        self._fetching: asyncio.Task | None = None
         self._plan = plan = world.scenario.plan(world.ledger.ordering, [world.service])
         self._register_steps()
         monitor = HealthMonitor(world.service, plan.name, 1.0)
@@ -164,7 +165,7 @@ class Worker:
             async with scope.waiting():
                 while position >= log.end or self.evicted:
                     await broker.appended[source].wait()
-                await asyncio.sleep(self._random.random() * self._random.choice([0.01, 0.01, 0.5]))
+                await self._fetch()
             records = log.read(position)[: self._random.choice([1, 3, 100])]
             position = records[-1].offset + 1
             if stay is None:
@@ -172,3 +173,13 @@ class Worker:
             else:
                 async for due in when_due(records, stay, scope):
                     await intake.deliver_retries(due)
+
+    async def _fetch(self) -> None:
+        """A batch handler's partitions get their records together, so that calls can merge."""
+        scenario = self._world.scenario
+        delay = self._random.random() * self._random.choice([0.01, 0.01, 0.5])
+        if not (scenario.batches and scenario.partitions > 1):
+            return await asyncio.sleep(delay)
+        if not self._fetching or self._fetching.done():
+            self._fetching = self.process.create_task(asyncio.sleep(delay))
+        return await asyncio.shield(self._fetching)

@@ -13,6 +13,7 @@ from benchmarks.simulation.scenario import Scenario
 from streamapp.delivery import batch, dedup
 from streamapp.delivery.batch import PartitionDelivery
 from streamapp.delivery.intake import Intake
+from streamapp.delivery.merging import Merger
 from streamapp.delivery.parking import Parking, deletion
 from streamapp.delivery.release import Releaser
 from streamapp.delivery.unfinished import Unfinished
@@ -25,6 +26,22 @@ RARE = [5195, 8615, 8634, 9611, 18680, 32444, 88940]
 @pytest.mark.parametrize("share", range(4))
 def test_delivery_keeps_its_promises(share):
     assert list(failures([*SEEDS, *RARE][share::4])) == []
+
+
+def test_merged_calls_keep_them_too(monkeypatch):
+    """Few ordinary schedules have any, so these are all made to suit them."""
+    drawn, merged, sizes = Scenario.drawn, Merger.merged, []
+    suited = {"batches": True, "lanes": False, "partitions": 2, "workers": 1, "keys": 3}
+    suited |= {"messages": 20}
+
+    def counted(merger):
+        sizes.append(len(merger.parts))
+        return merged(merger)
+
+    monkeypatch.setattr(Merger, "merged", counted)
+    monkeypatch.setattr(Scenario, "drawn", lambda dice: dataclasses.replace(drawn(dice), **suited))
+    assert list(failures(range(150))) == []
+    assert sizes.count(2) >= 20
 
 
 def test_a_seed_repeats_exactly_in_another_process():
