@@ -50,7 +50,7 @@ async def leave_dead_letters(site, bodies, *, pipeline="jobs", **details):
         return len(letters) == len(bodies) and [it["id"] for it in letters]
 
     ids = await eventually(written)
-    await eventually(lambda: site.sql("SELECT 1 WHERE to_regclass('streamapp.dlq_entries') > 0"))
+    await eventually(site.indexed)
     indexed = "SELECT count(*) FROM streamapp.dlq_entries WHERE id = ANY($1)"
     await until_equal(lambda: site.sql(indexed, ids), [(len(ids),)])
     return ids

@@ -122,13 +122,7 @@ class Rig:
 
     async def until_indexed(self, count):
         """Wait for a worker to index this many entries, without our help."""
-
-        async def indexed():
-            if await self.site.sql("SELECT 1 WHERE to_regclass('streamapp.dlq_entries') > 0"):
-                return await self.site.count("streamapp.dlq_entries")
-            return None
-
-        await until_equal(indexed, count)
+        await until_equal(self.site.indexed, count)
 
     def effects(self):
         path = self.site.directory / "effects"

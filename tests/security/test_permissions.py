@@ -91,7 +91,7 @@ async def test_from_the_script_to_a_working_installation(servers, site):
     linked = "SELECT id FROM dashboard_alarm WHERE ticket_ref IS NOT NULL ORDER BY id"
     await until_equal(lambda: site.sql(linked), [(1,)])
     await until_equal(lambda: site.count("aviation.telegrams"), 1)
-    await until_equal(lambda: site.count("streamapp.dlq_entries"), 2)
+    await until_equal(site.indexed, 2)
     await site.sql("INSERT INTO dashboard_alarm VALUES (2); DELETE FROM aviation.telegrams;")
     await asyncio.gather(
         cli("dlq", "redrive", "--pipeline", "alarms"),

@@ -115,7 +115,7 @@ async def test_a_handler_that_quotes_secrets_leaves_none_in_logs_or_dead_letters
     worker = await site.worker(STREAMAPP_RABBITMQ__PASSWORD=SECRETS[1])
     await site.produce(site.topics("leaky").input, [b"{}"])
     [letter] = await eventually(lambda: site.dead_letters("leaky"))
-    await eventually(lambda: site.count("streamapp.dlq_entries"))
+    await eventually(site.indexed)
     page = await worker.get(f"/console/dead-letters/{letter['id']}")
 
     assert letter["error"] == "refused *** at amqp://***@127.0.0.1"

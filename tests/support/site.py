@@ -117,6 +117,12 @@ class Site:
     async def count(self, table):
         return (await self.sql(f"SELECT count(*) FROM {table}"))[0][0]
 
+    async def indexed(self):
+        """The dead letters in the index. None until a worker has made its tables."""
+        if await self.sql("SELECT 1 WHERE to_regclass('streamapp.dlq_entries') > 0"):
+            return await self.count("streamapp.dlq_entries")
+        return None
+
     async def produce(self, topic, bodies, *, partition=0, key=None, headers=()):
         """Write straight to a topic, as another producer would."""
         kafka = Kafka(self.settings.kafka)

@@ -8,6 +8,7 @@ import math
 import time
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple, TypeAlias
 from weakref import WeakKeyDictionary
 
@@ -212,7 +213,12 @@ class Producer(AIOKafkaProducer):  # type: ignore[misc]
 
     async def abandon(self) -> None:
         """Stop without flushing, which `stop` alone would attempt until the batches expire."""
-        self._message_accumulator.fail_all(KafkaError("the connection was given up"))
+        accumulator = self._message_accumulator
+        accumulator.fail_all(KafkaError("the connection was given up"))
+        for batch in chain(accumulator._pending_batches, *accumulator._batches.values()):
+            # Nobody may be waiting any more, and asyncio would log an error that goes unread.
+            batch.future.exception()
+            batch._drain_waiter.exception()
         if sender := self._sender.sender_task:
             sender.cancel()
         await close_quietly(self.stop)
@@ -390,7 +396,7 @@ class _FetchedRecord(msgspec.Struct, gc=False):
 def _as_record(source: TopicPartition, raw: Any) -> Record:
     topic, partition = source
     return _FetchedRecord(
-        topic, partition, raw.offset, raw.timestamp, raw.key, raw.value, raw.headers
+        topic, partition, raw.offset, raw.timestamp, raw.key, raw.value, tuple(raw.headers)
     )
 
 
