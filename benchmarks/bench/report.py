@@ -73,6 +73,8 @@ def _conditions(measure: Mapping) -> str:
 def _verdict(verdict: Verdict) -> Sequence[str]:
     target = verdict.target
     result = "none" if verdict.value is None else number(verdict.value) + target.unit
+    if not verdict.met and result == number(target.limit) + target.unit:
+        result = f"{verdict.value:.5g}{target.unit}"  # a near miss must not round to its target
     if len(verdict.rounds) > 1:
         result += f" ({_range(verdict.rounds)})"
     wanted = f"{target.bound} {target.limit:g}{target.unit}"

@@ -29,6 +29,7 @@ def rates(ours, direct=None):
     [
         (rates([130]), "1.3x", True),
         (rates([129]), "1.29x", False),
+        (rates([129.88]), "1.2988x", False),
         (rates([120, 900, 110]), "1.2x (1.1 to 9)", False),
         # The ratio of the medians would be 1.5.
         (rates([120, 300, 330], direct=[100, 200, 300]), "1.2x (1.1 to 1.5)", False),
