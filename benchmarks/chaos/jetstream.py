@@ -15,6 +15,8 @@ from benchmarks.chaos.history import Ack
 
 _TIMEOUT = 10.0
 _PULL = 5000
+_READER_LIFE = 300 * 10**9
+"""In nanoseconds. By default, NATS deletes a reader that has not pulled for five seconds."""
 
 
 class Frame(NamedTuple):
@@ -72,16 +74,22 @@ class Client:
 
     async def read(self, stream: str) -> AsyncIterator[list[Frame]]:
         """Everything that the stream holds now."""
-        reader = await self.api(
-            f"CONSUMER.CREATE.{stream}", stream_name=stream, config={"ack_policy": "none"}
-        )
-        for left in range(reader["num_pending"], 0, -_PULL):
-            awaited = min(left, _PULL)
+        config = {"ack_policy": "none", "inactive_threshold": _READER_LIFE}
+        reader = await self.api(f"CONSUMER.CREATE.{stream}", stream_name=stream, config=config)
+        left, silent = reader["num_pending"], False
+        while left > 0:
+            before, awaited = left, min(left, _PULL)
             self._request(f"CONSUMER.MSG.NEXT.{stream}.{reader['name']}", {"batch": awaited})
-            while awaited:
-                frames = await self._frames()
-                awaited -= len(frames)
-                yield frames
+            try:
+                while before - left < awaited:
+                    frames = await self._frames()
+                    left -= len(frames)
+                    silent = False
+                    yield frames
+            except TimeoutError:
+                if silent:
+                    raise
+                silent = True  # NATS can drop a pull without a word, so ask once more
 
     def _request(self, call: str, request: dict[str, Any]) -> None:
         body = json.dumps(request).encode() if request else b""

@@ -32,6 +32,7 @@ _ORDERS_SHARE, _FEWEST_ORDERS = 1 / 25, 25
 """An order event is a transaction of its own, and costs as much as a dozen telegrams."""
 _RESUME_LIMIT = 120.0
 _DRAIN_LIMIT = 300.0
+"""On top of the traffic's own length, since a slow machine's backlog grows with that."""
 
 
 @dataclass(frozen=True)
@@ -146,9 +147,10 @@ async def _resumed(history: History, number: int) -> bool:
 
 
 async def _drain(servers: Servers, history: History) -> None:
-    deadline = time.monotonic() + _DRAIN_LIMIT
+    limit = _DRAIN_LIMIT + history.end - history.start
+    deadline = time.monotonic() + limit
     while not await progress.drained(servers, history):
         if time.monotonic() > deadline:
-            return history.hangs.append(f"work was left {_DRAIN_LIMIT:g} s after the last fault")
+            return history.hangs.append(f"work was left {limit:.0f} s after the last fault")
         await asyncio.sleep(1)
     return None
