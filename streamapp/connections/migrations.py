@@ -126,7 +126,7 @@ class Schema:
         self.owner = Owner(pipeline, dependency)
         self._resource = f"{dependency} schema of {pipeline}"
         code = _COMMENT.sub("", "\n".join(migration.sql for migration in self._migrations))
-        self._tables = sorted(set(_CREATE_TABLE.findall(code)))
+        self.tables = sorted(set(_CREATE_TABLE.findall(code)))
         self._changes_data = bool(_DATA_CHANGE.search(code))
 
     def survey(
@@ -192,7 +192,7 @@ class Schema:
             except asyncpg.PostgresError as error:
                 error.add_note(f" in {file}")
                 raise
-            await connection.execute(_RECORD, *self.owner, version, file, self._tables)
+            await connection.execute(_RECORD, *self.owner, version, file, self.tables)
         return bool(due)
 
     def _pending(self, progress: Applied) -> list[Migration]:
@@ -207,7 +207,7 @@ class Schema:
         statements = [_LOCK, _CREATE_RECORD.replace("TABLE", "TABLE IF NOT EXISTS")]
         statements += [_filled(_FORGET, *self.owner)] if afresh else []
         for version, file, sql in due:
-            statements += [sql, _filled(_RECORD, *self.owner, version, file, self._tables)]
+            statements += [sql, _filled(_RECORD, *self.owner, version, file, self.tables)]
         script = "".join(f"{statement.strip()}\n;\n" for statement in statements)
         database = shlex.quote(database)
         psql = f"psql --dbname={database} --set=ON_ERROR_STOP=1 --single-transaction --file=-"
@@ -216,7 +216,7 @@ class Schema:
     def _grants(self) -> str:
         return (
             "grant the worker's role USAGE on the schemas, SELECT on streamapp.migrations, and "
-            f"SELECT, INSERT, UPDATE and DELETE on {', '.join(self._tables) or 'its tables'}"
+            f"SELECT, INSERT, UPDATE and DELETE on {', '.join(self.tables) or 'its tables'}"
         )
 
 

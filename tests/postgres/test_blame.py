@@ -17,6 +17,11 @@ TABLES = """
 CREATE TABLE open (id int); CREATE TABLE forbidden (id int); CREATE TABLE locked (id int);
 GRANT INSERT ON open, locked TO {role};
 """
+REFUNDS = """
+CREATE TABLE refunds (id int);
+GRANT USAGE ON SCHEMA streamapp TO {role};
+GRANT SELECT ON refunds, streamapp.migrations TO {role};
+"""
 TENANTS = """
 from streamapp import Pipeline, Postgres
 
@@ -85,6 +90,35 @@ async def test_an_error_that_the_handler_catches_is_no_obstacle(tables, table):
         assert await problem(db) is None
         assert await harness.send("fine") == ["done"]
         assert await problem(db) is None
+
+
+@pytest.mark.parametrize(
+    ("table", "own"),
+    [("refunds", True), ("REFUNDS", True), ("refunds_2", False), ("tenant.refunds", False)],
+)
+async def test_a_table_of_the_migrations_is_nobodys_choice_though_it_has_never_worked(
+    site, tables, tmp_path, monkeypatch, table, own
+):
+    monkeypatch.setattr(testing, "_LONGEST_HOLD", 0)
+    await site.sql("CREATE TABLE refunds_2 (id int); CREATE SCHEMA tenant CREATE TABLE refunds ();")
+    (folder := tmp_path / "migrations").mkdir()
+    (folder / "0001_refunds.sql").write_text(REFUNDS.format(role=site.name))
+    db = Postgres(migrations=folder)
+    pipeline = Pipeline("tenants", needs=[db])
+
+    @pipeline.handler
+    async def work(message):
+        await db.execute(f"INSERT INTO {message.text} VALUES (1)")
+
+    async with Harness(pipeline, database=site.postgres_url):
+        pass  # migrates as the owner
+    async with Harness(pipeline, database=tables, retry={"max_deliver": 1}) as harness:
+        assert await harness.send("open") == ["done"]
+        if own:
+            with pytest.raises(SetupError, match=r"on hold: .*permission denied"):
+                await harness.send(table)
+        else:
+            assert await harness.send(table) == ["dead"]
 
 
 async def test_the_harness_names_a_hold_that_does_not_end(tables, monkeypatch):

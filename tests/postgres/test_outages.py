@@ -63,6 +63,23 @@ async def test_locked_tables_and_revoked_rights_hold_both_pipelines(site, role, 
     await all_done(40)
 
 
+async def test_a_new_worker_blames_no_alarm_for_a_table_that_it_has_yet_to_write(
+    site, role, shipped
+):
+    await findings(site.settings, create=True)
+    grants = documented("PostgreSQL grants").replace("TO streamapp", f"TO {site.name}")
+    await site.sql(f"{grants}; INSERT INTO dashboard_alarm VALUES (0, 'by hand'), (1, NULL);")
+    site.configure({"postgres.url": role})
+    worker = await site.worker()
+    await site.produce(site.topics("alarms").input, [body(0)])
+    await assert_all_done(site, worker, "alarms", 1)  # a success that has written nothing
+
+    async with holding(site.postgres_url, "LOCK dashboard_alarm IN SHARE MODE"):
+        await site.produce(site.topics("alarms").input, [body(1)])
+        await assert_held(worker, "alarms is on hold: dashboard: ")
+    await assert_all_done(site, worker, "alarms", 2)
+
+
 async def test_wraparound_holds_a_worker_but_one_locked_row_does_not(site, own_stack):
     own_stack.up(["postgres"])
     url = own_stack.postgres_url

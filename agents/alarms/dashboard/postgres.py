@@ -62,6 +62,9 @@ class PostgresDashboard(Postgres, Dashboard):
             ]
         return [Finding(table.resource, "ok")]
 
+    def _own_tables(self) -> list[str]:
+        return [self._table.name]
+
     async def _create(self) -> None:
         table = self._table
         try:

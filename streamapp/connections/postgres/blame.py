@@ -1,8 +1,8 @@
 """Whether an obstacle that a call failed with is an outage, or its message's own choice.
 
 A message can name the table that a statement uses. So an obstacle is an outage for certain only if
-the statement has worked before. Otherwise the pipeline holds and now and then tries other
-messages: if those succeed, the ones that fail are at fault.
+the statement has worked before, or names a table of the pipeline's own. Otherwise the pipeline
+holds and now and then tries other messages: if those succeed, the ones that fail are at fault.
 """
 
 import math
@@ -14,7 +14,7 @@ from typing import NamedTuple, TypeAlias
 CERTAIN_SECONDS = 3.0
 """An obstacle that was met stands this long unasked. For some, only the work can find out more."""
 PATIENCE_SECONDS = 900.0
-"""The longest wait before the work is tried again, and how long having worked before counts."""
+"""The longest wait before the work is tried again, and how long being familiar counts."""
 _FIRST_TRIAL_SECONDS = 3.0
 _RECENT_SECONDS = 60.0
 _CHOSEN_SECONDS = 3600.0
@@ -31,7 +31,7 @@ class Obstacle(NamedTuple):
     probe: Probe | None = None
     """Gives the reason if it is still there. Without one, no message can have chosen it."""
     familiar: bool = False
-    """The statement that met it has worked before."""
+    """The statement that met it has worked before, or names a table of the pipeline's own."""
 
 
 @dataclass

@@ -106,7 +106,8 @@ class Postgres(Dependency):
         if not self._linked or self._linked.server.loop is not asyncio.get_running_loop():
             server = server_for(self._options, self.name)
             pool = Pool(server.dialer)
-            obstacles = Obstacles(self.name, server, pool, pooler=self._options.pgbouncer)
+            pooler = self._options.pgbouncer
+            obstacles = Obstacles(self.name, server, pool, self._own_tables, pooler=pooler)
             self._linked = _Link(server, pool, obstacles)
         return self._linked
 
@@ -207,6 +208,10 @@ class Postgres(Dependency):
     def _catalogue(self) -> AbstractAsyncContextManager[asyncpg.Connection]:
         """The checks' connection, for a subclass's survey: busy handlers cannot delay it."""
         return self._link.server.connection(self.name)
+
+    def _own_tables(self) -> list[str]:
+        """Those that no message has chosen, as statements spell them."""
+        return [table for schema in self._schemas.values() for table in schema.tables]
 
     async def _migrate(self, schema: Schema) -> None:
         pool = self._link.pool

@@ -5,8 +5,9 @@ that fail a call, and fails until the obstacle has gone. What one row can cause 
 """
 
 import asyncio
+import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import NamedTuple
@@ -83,11 +84,20 @@ class _Mishap(NamedTuple):
 class Obstacles:
     """Follows one pool's work, and tells its check what is in the way."""
 
-    def __init__(self, name: str, server: Server, pool: Pool, *, pooler: bool) -> None:
+    def __init__(
+        self,
+        name: str,
+        server: Server,
+        pool: Pool,
+        own_tables: Callable[[], list[str]],
+        *,
+        pooler: bool,
+    ) -> None:
         self.name = name
         self.blame = Blame()
         self._server = server
         self._pool = pool
+        self._own_tables = own_tables
         self._pooler = pooler
         self._worked: set[int] = set()
         self._awaited: WeakKeyDictionary[Connection, Obstacle] = WeakKeyDictionary()
@@ -125,8 +135,11 @@ class Obstacles:
             self._worked |= connection.worked
 
     def is_familiar(self, statement: str) -> bool:
-        # No message chooses the inbox. Of a COPY, which leaves no text, nothing is known.
-        return hash(statement) in self._worked or not statement or "streamapp.inbox" in statement
+        """A new worker has seen nothing work, but it knows which tables are the pipeline's own."""
+        if hash(statement) in self._worked or not statement:  # a COPY leaves no text to go by
+            return True
+        names = (rf'(?<![\w."]){re.escape(table)}(?![\w."])' for table in self._own_tables())
+        return any(re.search(name, statement, re.I) for name in names)
 
     def close(self) -> None:
         if self._watcher:
