@@ -15,6 +15,7 @@ import asyncpg
 
 from streamapp.connections.kafka import TIMEOUT, Consumer, TopicPartition
 from streamapp.connections.kafka.ranges import read
+from streamapp.connections.postgres.leases import LEASE_SECONDS, lease
 from streamapp.deadletters import causes
 from streamapp.deadletters.database import IndexDatabase
 from streamapp.deadletters.model import SETTLED
@@ -30,8 +31,6 @@ SEARCHED = 4000
 _PRUNE_BATCH = 5000
 _ANALYZE_AFTER = 20_000
 
-# A lost commit is folded again, and a process that freezes with the lock must not keep it.
-_BEGIN = "SET LOCAL synchronous_commit = off; SET LOCAL idle_in_transaction_session_timeout = '15s'"
 _PLACE = "SELECT topic, next, last_mark FROM streamapp.dlq_topics WHERE name = $1"
 _STANDINGS = """
 SELECT coalesce(next, 0),
@@ -186,7 +185,8 @@ class Index:
         raise _Moved
 
     async def _lock(self, connection: asyncpg.Connection) -> Place | None:
-        await connection.execute(_BEGIN)
+        # A lost commit is folded again, and a process that freezes with the lock must not keep it.
+        await connection.execute(f"SET LOCAL synchronous_commit = off; {lease(LEASE_SECONDS)}")
         row = await connection.fetchrow(f"{_PLACE} FOR UPDATE", self._name)
         return Place(*row) if row else None
 

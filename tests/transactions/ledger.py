@@ -1,7 +1,8 @@
 """A counter for each account, which every message adds to.
 
 {"id": 1, "account": "a"} adds one. Other keys: "fail" (attempts that fail after the update),
-"sleep" (in the transaction), "bad" (until an edit removes it), "unsendable".
+"sleep" (in the transaction, between preparing a statement and running it), "bad" (until an edit
+removes it), "unsendable".
 """
 
 import asyncio
@@ -64,8 +65,11 @@ async def add(entry):
 async def apply(message: Message[Entry]) -> None:
     entry = message.value
     await add(entry)
-    if not os.environ.get("HURRY"):
-        await asyncio.sleep(entry.sleep)
+    if entry.sleep and not os.environ.get("HURRY"):
+        async with db.connection() as connection:
+            statement = await connection.prepare("SELECT 'asleep'")
+            await asyncio.sleep(entry.sleep)
+            await statement.fetch()
     if entry.unsendable:
         await invoices.send(entry.id)
     if entry.bad:

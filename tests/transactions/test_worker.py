@@ -26,11 +26,9 @@ class Ledger:
     async def histories(self):
         return dict(await self.site.sql("SELECT name, history FROM accounts"))
 
-    async def in_a_transaction(self):
-        query = "SELECT FROM pg_stat_activity WHERE datname = $1 AND state = 'idle in transaction'"
-        return await self.site.sql(
-            f"{query} AND query LIKE 'INSERT INTO accounts%'", self.site.name
-        )
+    async def asleep(self):
+        query = "SELECT FROM pg_stat_activity WHERE datname = $1 AND query = $2"
+        return await self.site.sql(query, self.site.name, "SELECT 'asleep'")
 
     async def settled(self):
         [status] = json.loads((await self.site.cli("status", "--json")).stdout)
@@ -69,11 +67,11 @@ async def test_the_count_is_exact_after_a_kill_a_freeze_a_wiped_table_and_a_rewi
         *entries(range(100)), {"id": 100, "account": "a", "sleep": 5}, *entries(range(101, 200))
     )
     await eventually(lambda: site.sql("SELECT FROM accounts WHERE name = 'a' AND total = 25"))
-    await eventually(ledger.in_a_transaction)
+    await eventually(ledger.asleep)
     await worker.kill()
 
     frozen = await site.worker()
-    await eventually(ledger.in_a_transaction)
+    await eventually(ledger.asleep)
     frozen.process.send_signal(signal.SIGSTOP)
     worker = await site.worker(HURRY="1")
     await until_equal(ledger.histories, expected(range(200)))

@@ -68,9 +68,8 @@ class PostgresDashboard(Postgres, Dashboard):
     async def _create(self) -> None:
         table = self._table
         try:
-            async with self.transaction() as connection:
-                # IF NOT EXISTS alone still fails when two workers start together.
-                await connection.execute("SELECT pg_advisory_xact_lock(hashtext($1))", table.name)
+            # IF NOT EXISTS alone still fails when two workers start together.
+            async with self._exclusive_transaction(table.name) as connection:
                 await connection.execute(table.definition)
         except asyncpg.PostgresError as error:
             remedy = f"have an administrator run {table.definition}"

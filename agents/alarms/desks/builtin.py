@@ -67,9 +67,8 @@ class BuiltinDesk(Postgres, Desk):
         await self.execute(_SET_PRIORITY, _number(ticket), priority)
 
     async def _write(self, insert: str, note: Note, *more: object) -> str:
-        async with self.transaction() as connection:
-            # No index can make a marker unique across both tables.
-            await connection.execute("SELECT pg_advisory_xact_lock(hashtext($1))", note.marker)
+        # No index can make a marker unique across both tables.
+        async with self._exclusive_transaction(note.marker) as connection:
             ticket = await connection.fetchval(_FIND, note.marker) or await connection.fetchval(
                 insert, note.marker, note.subject, note.text, *more
             )

@@ -14,10 +14,11 @@ import asyncpg
 from pydantic import SecretStr
 
 from streamapp import metrics, redaction
-from streamapp.connections.migrations import Owner, Schema
 from streamapp.connections.postgres import faults, inbox, joining
+from streamapp.connections.postgres.leases import LEASE_SECONDS, lease
 from streamapp.connections.postgres.obstacles import Obstacles
 from streamapp.connections.postgres.pool import Pool
+from streamapp.connections.postgres.schema import Owner, Schema
 from streamapp.connections.postgres.server import Server, server_for
 from streamapp.dependency import Dependency, Finding, refuse_in_a_replay
 from streamapp.errors import DependencyDown, SetupError, TransientError
@@ -209,14 +210,23 @@ class Postgres(Dependency):
         """The checks' connection, for a subclass's survey: busy handlers cannot delay it."""
         return self._link.server.connection(self.name)
 
+    @asynccontextmanager
+    async def _exclusive_transaction(self, name: str) -> AsyncIterator[asyncpg.Connection]:
+        """For a subclass: one at a time has this name, and a frozen worker's is ended."""
+        async with self.transaction() as connection:
+            await connection.execute(lease(LEASE_SECONDS))
+            await connection.execute("SELECT pg_advisory_xact_lock(hashtext($1))", name)
+            yield connection
+
     def _own_tables(self) -> list[str]:
         """Those that no message has chosen, as statements spell them."""
         return [table for schema in self._schemas.values() for table in schema.tables]
 
     async def _migrate(self, schema: Schema) -> None:
-        pool = self._link.pool
+        _, pool, obstacles = self._link
         try:
             async with pool.borrow(self.name) as connection:
+                obstacles.watch()
                 await schema.migrate(connection, faults.is_outage)
         except TimeoutError:
             raise DependencyDown(self.name, "no answer while migrating") from None

@@ -9,6 +9,7 @@ import asyncpg
 
 from streamapp.connections.postgres import faults, joining
 from streamapp.connections.postgres.connection import INTERRUPTIONS, Connection
+from streamapp.connections.postgres.leases import lease
 from streamapp.errors import TransientError, as_exception, causes
 from streamapp.inbox import InboxRow
 
@@ -78,8 +79,7 @@ class PostgresInbox:
         self._database = database
         self._ours = prefix, pipeline
         # A worker that freezes must not keep its rows locked against the partition's next owner.
-        idle = min(int((timeout + 1) * 1000), 2**31 - 1)
-        self._begin = f"BEGIN; SET LOCAL idle_in_transaction_session_timeout = {idle}"
+        self._begin = f"BEGIN; {lease(timeout + 1)}"
 
     @asynccontextmanager
     async def begin(

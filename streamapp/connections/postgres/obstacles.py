@@ -18,6 +18,7 @@ import asyncpg
 from streamapp.connections.postgres import faults
 from streamapp.connections.postgres.blame import Blame, Obstacle
 from streamapp.connections.postgres.connection import INTERRUPTIONS, Connection
+from streamapp.connections.postgres.leases import end_expired
 from streamapp.connections.postgres.pool import Pool
 from streamapp.connections.postgres.server import Server
 from streamapp.delivery.limits import HandlerTimeout
@@ -111,11 +112,15 @@ class Obstacles:
         assert isinstance(review, _Call)
         return review.mishaps
 
+    def watch(self) -> None:
+        """Look into connections that stall, until none is in use."""
+        if not self._watcher or self._watcher.done():
+            self._watcher = asyncio.create_task(self._watch())
+
     @contextmanager
     def following(self, connection: Connection, mishaps: list[_Mishap]) -> Iterator[None]:
         """Learn from one use of a connection. An error that is caught within it does not count."""
-        if not self._watcher or self._watcher.done():
-            self._watcher = asyncio.create_task(self._watch())
+        self.watch()
         try:
             yield
         except BaseException as error:
@@ -176,11 +181,12 @@ class Obstacles:
             age = time.monotonic() - min(busy.values())
             if age >= STALL_SECONDS:
                 with suppress(StreamappError, *faults.DRIVER_ERRORS):  # the check will say why
-                    await self._note_locks()
+                    await self._look_at_locks()
             await asyncio.sleep(STALL_SECONDS - (age if age < STALL_SECONDS else 0))
 
-    async def _note_locks(self) -> None:
+    async def _look_at_locks(self) -> None:
         async with self._server.connection(self.name) as connection:
+            await end_expired(connection)
             pids = {busy: busy.get_server_pid() for busy in self._pool.busy if not busy.is_closed()}
             awaited = await connection.peek(_AWAITED, None if self._pooler else [*pids.values()])
         for pid, relation, table, mode in awaited:

@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 from weakref import WeakValueDictionary
 
-from streamapp.connections.migrations import Applied, Owner, read_applied
 from streamapp.connections.postgres.connection import Connection
 from streamapp.connections.postgres.dialer import Dialer
+from streamapp.connections.postgres.leases import end_expired
 from streamapp.connections.postgres.pool import Pool
+from streamapp.connections.postgres.schema import Applied, Owner, read_applied
 from streamapp.connections.postgres.url import read_url
 from streamapp.connections.postgres.vitals import why_no_writes
 from streamapp.errors import DependencyDown
@@ -80,6 +81,7 @@ class Server:
         try:
             async with self.connection(name) as connection:
                 self._next = None
+                await end_expired(connection)
                 if reason := await why_no_writes(connection):
                     raise DependencyDown(name, reason)
                 return await read_applied(connection, round.owners)

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import asyncpg
 
+from streamapp.connections.postgres.leases import LEASE_SECONDS, lease
 from streamapp.dependency import Finding
 from streamapp.errors import SetupError
 from streamapp.redaction import explain
@@ -27,10 +28,9 @@ _CREATE_TABLE = re.compile(
     rf"\bCREATE\s+(?:UNLOGGED\s+)?TABLE\s+(?:IF\s+NOT\s+EXISTS\s+)?({_NAME}(?:\.{_NAME})?)", re.I
 )
 
-# The lock belongs to the transaction, so it holds behind PgBouncer, and a worker that freezes
-# while holding it is disconnected. One lock serves all pipelines, since they share the record.
+# The lock belongs to the transaction, so it holds behind PgBouncer. One lock serves all
+# pipelines, since they share the record.
 _LOCK = """
-SET LOCAL idle_in_transaction_session_timeout = '15s';
 SET LOCAL statement_timeout = 0;
 SET LOCAL lock_timeout = 0;
 SELECT pg_advisory_xact_lock(hashtext('streamapp.migrations'))
@@ -177,7 +177,7 @@ class Schema:
 
     async def _advance(self, connection: asyncpg.Connection) -> bool:
         """Apply the next file, or all of them if a table has vanished. False if none was due."""
-        await connection.execute(_LOCK, timeout=MIGRATION_SECONDS)
+        await connection.execute(f"{lease(LEASE_SECONDS)}; {_LOCK}", timeout=MIGRATION_SECONDS)
         if not await connection.fetchval(_HAS_RECORD):
             await connection.execute(_CREATE_RECORD)
         (progress,) = await _applied(connection, [self.owner])
@@ -186,13 +186,15 @@ class Schema:
             await connection.execute(_FORGET, *self.owner)
             due = self._migrations
         for version, file, sql in due:
+            # A file may be slow to send its rows, which looks like a frozen reader. After it only
+            # the idle timeout is short again, so the record is a text that needs no preparing.
+            leased = f"{lease(MIGRATION_SECONDS)}; {sql}\n;{lease(LEASE_SECONDS)}"
             try:
-                # asyncpg cannot execute a text of comments alone.
-                await connection.execute(f"{sql}\n;SELECT", timeout=MIGRATION_SECONDS)
+                await connection.execute(leased, timeout=MIGRATION_SECONDS)
             except asyncpg.PostgresError as error:
                 error.add_note(f" in {file}")
                 raise
-            await connection.execute(_RECORD, *self.owner, version, file, self.tables)
+            await connection.execute(_filled(_RECORD, *self.owner, version, file, self.tables))
         return bool(due)
 
     def _pending(self, progress: Applied) -> list[Migration]:
