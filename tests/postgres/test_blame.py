@@ -19,6 +19,8 @@ GRANT INSERT ON open, locked TO {role};
 """
 REFUNDS = """
 CREATE TABLE refunds (id int);
+CREATE TABLE public.receipts (id int, number serial);
+GRANT INSERT ON receipts TO {role};
 GRANT USAGE ON SCHEMA streamapp TO {role};
 GRANT SELECT ON refunds, streamapp.migrations TO {role};
 """
@@ -94,7 +96,16 @@ async def test_an_error_that_the_handler_catches_is_no_obstacle(tables, table):
 
 @pytest.mark.parametrize(
     ("table", "own"),
-    [("refunds", True), ("REFUNDS", True), ("refunds_2", False), ("tenant.refunds", False)],
+    [
+        ("refunds", True),
+        ("REFUNDS", True),
+        ('public."refunds"', True),
+        ("receipts", True),  # whose sequence is denied
+        ("refunds_2", False),
+        ("tenant.refunds", False),
+        ("forbidden SELECT id FROM refunds UNION", False),
+        ("locked SELECT id FROM refunds UNION", False),
+    ],
 )
 async def test_a_table_of_the_migrations_is_nobodys_choice_though_it_has_never_worked(
     site, tables, tmp_path, monkeypatch, table, own
@@ -112,7 +123,7 @@ async def test_a_table_of_the_migrations_is_nobodys_choice_though_it_has_never_w
 
     async with Harness(pipeline, database=site.postgres_url):
         pass  # migrates as the owner
-    async with Harness(pipeline, database=tables, retry={"max_deliver": 1}) as harness:
+    async with Harness(pipeline, database=tables, retry={"max_deliver": 1}, timeout=3) as harness:
         assert await harness.send("open") == ["done"]
         if own:
             with pytest.raises(SetupError, match=r"on hold: .*permission denied"):

@@ -9,13 +9,14 @@ import pytest
 
 from agents.alarms.desks.builtin import BuiltinDesk
 from agents.alarms.desks.protocol import Note
-from streamapp import DependencyDown
+from streamapp import DependencyDown, Pipeline, Postgres
 from streamapp.connections.postgres import database, schema
 from streamapp.connections.postgres.connection import Connection
-from streamapp.connections.postgres.leases import lease
+from streamapp.connections.postgres.leases import end_expired, lease
 from streamapp.deadletters import index
 from streamapp.deadletters.database import IndexDatabase
 from streamapp.inbox import InboxRow
+from streamapp.testing import Harness
 from tests.postgres.pgbouncer import pgbouncer
 from tests.postgres.support import is_up, provision
 from tests.support.waiting import eventually, until_equal
@@ -23,8 +24,10 @@ from tests.support.waiting import eventually, until_equal
 pytestmark = pytest.mark.timeout(90)
 
 UPDATE = "UPDATE orders SET note = $1"
-SILENT = """
-SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND xact_start IS NOT NULL
+LEASE = 3
+SILENT = f"""
+SELECT count(*) FROM pg_stat_activity WHERE datname = current_database()
+AND xact_start < now() - interval '{LEASE} s'
 AND wait_event_type = 'Client' AND state_change < now() - interval '1 s'
 """
 
@@ -32,7 +35,7 @@ AND wait_event_type = 'Client' AND state_change < now() - interval '1 s'
 @pytest.fixture(autouse=True)
 def short_leases(monkeypatch):
     for module in (database, schema, index):
-        monkeypatch.setattr(module, "LEASE_SECONDS", 2)
+        monkeypatch.setattr(module, "LEASE_SECONDS", LEASE)
 
 
 class Freezer:
@@ -83,7 +86,7 @@ async def orders(site, open_database, folder):
 
 
 @asynccontextmanager
-async def call(worker, timeout=1):
+async def call(worker, timeout):
     """A handler's transaction, with nothing to time it out."""
     inbox = worker._inbox("test", "orders", timeout)
     await provision(worker)
@@ -92,6 +95,11 @@ async def call(worker, timeout=1):
         async with worker.connection() as connection:
             yield connection
         await transaction.commit({}, None)
+
+
+async def sweep(worker):
+    async with worker._catalogue() as connection:
+        await end_expired(connection)
 
 
 async def between_statements(connection, freeze):
@@ -117,7 +125,7 @@ async def before_a_large_result(connection, freeze):
     await asyncio.gather(connection.execute(query), freeze())
 
 
-async def frozen_call(worker, freezer, stop=after_preparing, timeout=1):
+async def frozen_call(worker, freezer, stop=after_preparing, timeout=LEASE - 1):
     async def work():
         async with call(worker, timeout) as connection:
             await connection.execute(UPDATE, "frozen")
@@ -148,23 +156,44 @@ async def test_a_frozen_call_gives_way_behind_pgbouncer(
     assert await site.sql("SELECT note FROM orders") == [("next owner",)]
 
 
-async def test_a_check_ends_it_too_and_needs_no_grant(site, role, open_database, freezer, caplog):
+async def test_a_plain_login_ends_its_own_sessions_and_no_other_ends_them(
+    site, role, orders, open_database, freezer, caplog
+):
     await site.sql(
-        f"GRANT CREATE ON DATABASE {site.name} TO {site.name}; CREATE TABLE orders (note text);"
-        f"GRANT UPDATE ON orders TO {site.name};"
+        f"GRANT CREATE ON DATABASE {site.name} TO {site.name};"
+        f"GRANT ALL ON SCHEMA streamapp TO {site.name};"
+        f"GRANT ALL ON orders, streamapp.migrations TO {site.name};"
     )
     task = await frozen_call(open_database(url=role), freezer)
-    other = open_database()
+    await until_equal(lambda: site.sql(SILENT), [(1,)])
+    await sweep(orders)
+    assert await site.sql(SILENT) == [(1,)]
 
-    async def is_ended():
-        await other.check()
-        return "its worker may be frozen" in caplog.text
-
-    await eventually(is_ended)
+    await site.sql(f"GRANT pg_read_all_data TO {site.name};")
+    await sweep(open_database(url=f"{role}?role=pg_read_all_data"))
+    assert "its worker may be frozen" in caplog.text
+    await until_equal(lambda: site.sql(SILENT), [(0,)])
     freezer.thaw.set()
     with pytest.raises(DependencyDown):  # so waking costs its message no attempt
         await task
     assert await site.count("streamapp.inbox") == 0
+
+
+async def test_a_handler_that_never_waits_long_gets_its_way_too(
+    site, orders, open_database, freezer
+):
+    db = Postgres(f"{site.postgres_url}?lock_timeout=1")
+    pipeline = Pipeline("orders", needs=[db])
+
+    @pipeline.handler
+    async def work(message):
+        await db.execute(UPDATE, message.text)
+
+    await frozen_call(open_database(), freezer)
+    await until_equal(lambda: site.sql(SILENT), [(1,)])
+    async with Harness(pipeline) as harness:
+        assert await harness.send("next owner") == ["retry", "done"]
+    assert await site.sql("SELECT note FROM orders") == [("next owner",)]
 
 
 async def test_only_a_silent_transaction_past_its_lease_is_ended(
@@ -177,14 +206,16 @@ async def test_only_a_silent_transaction_past_its_lease_is_ended(
 
     async def at_work():
         async with open_database().transaction() as connection:
-            await connection.execute(f"{lease(1)}; UPDATE orders SET note = note || ' and more'")
+            await connection.execute(
+                f"{lease(LEASE)}; UPDATE orders SET note = note || ' and more'"
+            )
 
     within = await frozen_call(open_database(), freezer, timeout=600)
     waiting = asyncio.create_task(at_work())
     await eventually(lambda: site.sql("SELECT FROM pg_locks WHERE NOT granted"))
     unleased = await freezer.start(without_a_lease())
     await until_equal(lambda: site.sql(SILENT), [(2,)])
-    await orders.check()
+    await sweep(orders)
     freezer.thaw.set()
     await asyncio.gather(within, waiting, unleased)
     assert await site.sql("SELECT note FROM orders") == [("frozen and more",)]
@@ -196,12 +227,12 @@ async def test_a_wait_for_a_lock_counts_towards_the_lease(
     """Or a frozen worker's calls for one row would keep it for a whole timeout each."""
 
     async def after_a_wait(connection, freeze):
-        await connection.execute("SELECT pg_sleep(3)")
+        await connection.execute(f"SELECT pg_sleep({LEASE})")
         await after_preparing(connection, freeze)
 
-    await frozen_call(open_database(), freezer, after_a_wait, timeout=2)
+    await frozen_call(open_database(), freezer, after_a_wait)
     await until_equal(lambda: site.sql(SILENT), [(1,)])
-    await orders.check()
+    await sweep(orders)
     assert "Ended PostgreSQL session" in caplog.text
 
 
@@ -213,8 +244,25 @@ async def test_a_frozen_migration_gives_way(site, open_database, folder, freezer
     assert await site.count("streamapp.migrations") == 2
 
 
+async def test_a_migration_that_freezes_after_its_file_gives_way(
+    site, open_database, folder, freezer, monkeypatch
+):
+    (folder / "0000_dump.sql").write_text("SET idle_in_transaction_session_timeout = 0")
+    execute = Connection.execute
+
+    async def stopping(connection, query, *arguments, **options):
+        if "INSERT INTO streamapp.migrations" in query and asyncio.current_task() in freezer.tasks:
+            await freezer.here()
+        return await execute(connection, query, *arguments, **options)
+
+    monkeypatch.setattr(Connection, "execute", stopping)
+    await freezer.start(provision(open_database(folder)))
+    await provision(open_database(folder))
+    assert await site.count("streamapp.migrations") == 3
+
+
 async def test_a_migration_may_be_slow_to_send_its_rows(site, open_database, folder):
-    rows = "SELECT repeat('x', 100000) FROM pg_sleep(2), generate_series(1, 1000)"
+    rows = f"SELECT repeat('x', 100000) FROM pg_sleep({LEASE}), generate_series(1, 1000)"
     (folder / "0003_backfill.sql").write_text(rows)
     worker = open_database(folder)
     migrating = asyncio.create_task(provision(worker))
@@ -223,7 +271,7 @@ async def test_a_migration_may_be_slow_to_send_its_rows(site, open_database, fol
     [connection] = worker._link.pool.busy
     connection._transport.pause_reading()
     await eventually(lambda: site.sql(here, "ClientWrite"))
-    await open_database().check()
+    await sweep(open_database())
     connection._transport.resume_reading()
     await migrating
     assert await site.count("streamapp.migrations") == 3

@@ -50,6 +50,17 @@ async def test_an_older_worker_accepts_a_newer_database(site, open_database, fol
     assert [finding.state for finding in await older.survey()] == ["ok"]
 
 
+async def test_a_file_is_recorded_with_its_name_and_only_real_tables(site, open_database, folder):
+    name = "0003_o\\'clock $1.sql"
+    (folder / name).write_text(
+        "SET standard_conforming_strings = off;"
+        "DO $$ BEGIN EXECUTE format('CREATE TABLE IF NOT EXISTS %I ()', 'made'); END $$"
+    )
+    await provision(database := open_database(folder))
+    assert await site.sql("SELECT file FROM streamapp.migrations WHERE version = 3") == [(name,)]
+    assert database._own_tables() == ["orders"]
+
+
 async def test_a_failing_file_is_named_and_leaves_nothing(site, open_database, folder):
     (folder / "0003_typo.sql").write_text("CREATE TABLE half (id int); SELEC 1")
     with pytest.raises(SetupError, match=r"0003_typo\.sql.*syntax error"):

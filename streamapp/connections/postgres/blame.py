@@ -1,7 +1,7 @@
 """Whether an obstacle that a call failed with is an outage, or its message's own choice.
 
 A message can name the table that a statement uses. So an obstacle is an outage for certain only if
-the statement has worked before, or names a table of the pipeline's own. Otherwise the pipeline
+the statement has worked before, or the table is the pipeline's own. Otherwise the pipeline
 holds and now and then tries other messages: if those succeed, the ones that fail are at fault.
 """
 
@@ -31,7 +31,7 @@ class Obstacle(NamedTuple):
     probe: Probe | None = None
     """Gives the reason if it is still there. Without one, no message can have chosen it."""
     familiar: bool = False
-    """The statement that met it has worked before, or names a table of the pipeline's own."""
+    """The statement that met it has worked before, or the table is the pipeline's own."""
 
 
 @dataclass

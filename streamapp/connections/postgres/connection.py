@@ -97,7 +97,10 @@ class Connection(asyncpg.Connection):
         """
         if query not in self._unseen:
             try:
-                return list(map(tuple, await self.fetch(query, *args)))
+                async with self.transaction():
+                    # A login's default role would not see that login's own sessions.
+                    await self.execute("SET LOCAL ROLE NONE")
+                    return list(map(tuple, await self.fetch(query, *args)))
             except asyncpg.InsufficientPrivilegeError:
                 self._unseen.add(query)
         return []

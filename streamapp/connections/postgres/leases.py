@@ -2,8 +2,8 @@
 
 The server's idle timeout is not enough. It does not run once a statement has been prepared, nor in
 a COPY, nor while a result waits to be read. And transactions that queue for one row each get the
-whole timeout in turn. So a transaction also shows in pg_locks how long it may last, and the other
-workers end it if it is silent after that.
+whole timeout in turn. So a transaction also shows in pg_locks how long it may last. After that,
+whoever is held up ends it if the server is waiting for its client.
 """
 
 import logging
@@ -18,15 +18,16 @@ LEASE_SECONDS = 15.0
 _LEASE_V1 = 0x73747231
 """The first key of a shared advisory lock, whose second is the lease in milliseconds."""
 
-# pg_locks is costly, so it is read last.
+# The second spares a live client between two statements. pg_locks is costly, so it is read last.
 _END_EXPIRED = f"""
-WITH silent AS MATERIALIZED (
+WITH waiting AS MATERIALIZED (
     SELECT pid, client_addr, now() - xact_start AS age FROM pg_catalog.pg_stat_activity
     WHERE datname = current_database() AND usename = session_user AND xact_start IS NOT NULL
       AND wait_event_type = 'Client' AND state_change < now() - interval '1 s'
 ), expired AS MATERIALIZED (
-    SELECT pid, client_addr, age FROM pg_catalog.pg_locks JOIN silent USING (pid)
-    WHERE EXISTS (TABLE silent) AND locktype = 'advisory' AND classid = {_LEASE_V1} AND objsubid = 2
+    SELECT pid, client_addr, age FROM pg_catalog.pg_locks JOIN waiting USING (pid)
+    WHERE EXISTS (TABLE waiting)
+      AND locktype = 'advisory' AND classid = {_LEASE_V1} AND objsubid = 2
     GROUP BY pid, client_addr, age HAVING age > max(objid::bigint) * interval '1 ms')
 SELECT pid, host(client_addr), age FROM expired WHERE pg_terminate_backend(pid)
 """
@@ -45,7 +46,7 @@ async def end_expired(connection: Connection) -> None:
     """Those of this role, in this database. A transaction without a lease is never touched."""
     for pid, client, age in await connection.peek(_END_EXPIRED):
         log.warning(
-            "Ended PostgreSQL session %d of %s, which was silent in a transaction of %.0f s: "
+            "Ended PostgreSQL session %d of %s, which had held a transaction open for %.0f s: "
             "its worker may be frozen or cut off",
             pid,
             client or "a local client",

@@ -139,12 +139,11 @@ class Obstacles:
                 self._worked.clear()
             self._worked |= connection.worked
 
-    def is_familiar(self, statement: str) -> bool:
+    def is_familiar(self, statement: str, reason: str) -> bool:
         """A new worker has seen nothing work, but it knows which tables are the pipeline's own."""
         if hash(statement) in self._worked or not statement:  # a COPY leaves no text to go by
             return True
-        names = (rf'(?<![\w."]){re.escape(table)}(?![\w."])' for table in self._own_tables())
-        return any(re.search(name, statement, re.I) for name in names)
+        return any(_is_about(table, statement, reason) for table in self._own_tables())
 
     def close(self) -> None:
         if self._watcher:
@@ -204,6 +203,7 @@ class Obstacles:
 
     async def _rehearse(self, statement: str, refusal: str | None) -> str | None:
         async with self._server.connection(self.name) as connection:
+            await end_expired(connection)  # a short timeout ends a wait before the watcher sees it
             return await _rehearse(statement, refusal, connection)
 
 
@@ -245,9 +245,10 @@ class _Call(Review):
                 if obstacle.probe and not reason:
                     with suppress(StreamappError, *faults.DRIVER_ERRORS):  # the check will say why
                         reason = await obstacle.probe()
+                if not reason:
+                    return None
                 # Asked only now, since the calls that succeed as an outage ends make it so.
-                familiar = self._is_familiar(statement)
-                return Obstacle(reason, obstacle.probe, familiar) if reason else None
+                return Obstacle(reason, obstacle.probe, self._is_familiar(statement, reason))
         return None
 
     def _outage(self, obstacle: Obstacle, error: Exception) -> Exception:
@@ -255,6 +256,17 @@ class _Call(Review):
         outage = kind(self._name, obstacle.reason)
         outage.__cause__ = error
         return outage
+
+
+def _is_about(table: str, statement: str, reason: str) -> bool:
+    """Whether the statement uses this table, and met the obstacle there.
+
+    A denial names the table without its schema, or else the schema, or the table's sequence.
+    """
+    name = table.replace('"', "").removeprefix("public.")
+    used = rf"(?<![\w.])(public\.)?{re.escape(name)}(?![\w.])"
+    met = rf"\b({'|'.join(map(re.escape, name.split('.')))})(_\w+_seq)?\b"
+    return bool(re.search(used, statement.replace('"', ""), re.I) and re.search(met, reason, re.I))
 
 
 async def _rehearse(statement: str, refusal: str | None, connection: Connection) -> str | None:

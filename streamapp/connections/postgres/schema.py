@@ -25,7 +25,7 @@ _COMMENT = re.compile(r"--.*")
 _DATA_CHANGE = re.compile(r"(?:^|;)\s*(?:INSERT|UPDATE|DELETE|MERGE|TRUNCATE)\b", re.I | re.M)
 _NAME = r'(?:\w+|"[^"]+")'
 _CREATE_TABLE = re.compile(
-    rf"\bCREATE\s+(?:UNLOGGED\s+)?TABLE\s+(?:IF\s+NOT\s+EXISTS\s+)?({_NAME}(?:\.{_NAME})?)", re.I
+    rf"\bCREATE\s+(?:UNLOGGED\s+)?TABLE\s+(?:IF\s+NOT\s+EXISTS\s+)?+({_NAME}(?:\.{_NAME})?)", re.I
 )
 
 # The lock belongs to the transaction, so it holds behind PgBouncer. One lock serves all
@@ -226,7 +226,9 @@ def _filled(statement: str, *values: object) -> str:
     def literal(value: object) -> str:
         if isinstance(value, list):
             return f"ARRAY[{', '.join(map(literal, value))}]"
-        return "'{}'".format(str(value).replace("'", "''"))
+        text = str(value).replace("'", "''")
+        # Only an escape string reads a backslash in one way, whatever a file has SET.
+        return "E'{}'".format(text.replace("\\", "\\\\")) if "\\" in text else f"'{text}'"
 
     return re.sub(r"\$(\d)", lambda found: literal(values[int(found[1]) - 1]), statement)
 

@@ -9,7 +9,6 @@ from weakref import WeakValueDictionary
 
 from streamapp.connections.postgres.connection import Connection
 from streamapp.connections.postgres.dialer import Dialer
-from streamapp.connections.postgres.leases import end_expired
 from streamapp.connections.postgres.pool import Pool
 from streamapp.connections.postgres.schema import Applied, Owner, read_applied
 from streamapp.connections.postgres.url import read_url
@@ -81,7 +80,6 @@ class Server:
         try:
             async with self.connection(name) as connection:
                 self._next = None
-                await end_expired(connection)
                 if reason := await why_no_writes(connection):
                     raise DependencyDown(name, reason)
                 return await read_applied(connection, round.owners)
