@@ -11,7 +11,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from streamapp import Message, PermanentError, Pipeline, Postgres
+from streamapp.delivery import release
 from streamapp.output import Output
+
+# A worker that thaws can park a retry that has been and gone, which holds its key for this long.
+release._OVERDUE = 5.0
 
 
 class Invoices(Output):

@@ -18,7 +18,7 @@ LEASE_SECONDS = 15.0
 _LEASE_V1 = 0x73747231
 """The first key of a shared advisory lock, whose second is the lease in milliseconds."""
 
-# The second spares a live client between two statements. pg_locks is costly, so it is read last.
+# A live client between two statements gets a second. pg_locks is costly, so it is read last.
 _END_EXPIRED = f"""
 WITH waiting AS MATERIALIZED (
     SELECT pid, client_addr, now() - xact_start AS age FROM pg_catalog.pg_stat_activity
@@ -43,7 +43,7 @@ def lease(seconds: float) -> str:
 
 
 async def end_expired(connection: Connection) -> None:
-    """Those of this role, in this database. A transaction without a lease is never touched."""
+    """Those of this login, in this database. A transaction without a lease is never touched."""
     for pid, client, age in await connection.peek(_END_EXPIRED):
         log.warning(
             "Ended PostgreSQL session %d of %s, which had held a transaction open for %.0f s: "
