@@ -16,6 +16,14 @@ _T = TypeVar("_T")
 INTERRUPTIONS = (asyncio.CancelledError, TimeoutError)
 
 
+def is_wedged(error: BaseException | None) -> bool:
+    """The server ended the session between two statements, and the socket has yet to close.
+
+    asyncpg then refuses every statement. After a COPY it even forgets to close the connection.
+    """
+    return isinstance(error, asyncpg.InternalClientError) and "cannot switch to state" in str(error)
+
+
 class Failure(NamedTuple):
     statement: str
     error: BaseException
@@ -41,7 +49,7 @@ class _Transaction(Transaction):
             and isinstance(error, TimeoutError)
             and not (failure and isinstance(failure.error, INTERRUPTIONS))
         )
-        if isinstance(error, INTERRUPTIONS) and not idle:
+        if (isinstance(error, INTERRUPTIONS) and not idle) or is_wedged(error):
             connection.terminate()  # a rollback would first wait for the interrupted query to end
         elif error is None or not connection.is_closed():
             await super().__aexit__(kind, error, traceback)
