@@ -6,12 +6,15 @@ nats-py spends more on a message than the worker does, and the run shares the wo
 import asyncio
 import contextlib
 import json
+import logging
 import secrets
 from collections.abc import AsyncIterator, Sequence
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from benchmarks.chaos.history import Ack
+
+log = logging.getLogger("chaos")
 
 _TIMEOUT = 10.0
 _PULL = 5000
@@ -73,23 +76,27 @@ class Client:
                     acks[index] = Ack.CONFIRMED
 
     async def read(self, stream: str) -> AsyncIterator[list[Frame]]:
-        """Everything that the stream holds now."""
+        """Everything that the stream gives now. Whether that is enough is for the checker."""
         config = {"ack_policy": "none", "inactive_threshold": _READER_LIFE}
         reader = await self.api(f"CONSUMER.CREATE.{stream}", stream_name=stream, config=config)
-        left, silent = reader["num_pending"], False
-        while left > 0:
-            before, awaited = left, min(left, _PULL)
-            self._request(f"CONSUMER.MSG.NEXT.{stream}.{reader['name']}", {"batch": awaited})
-            try:
-                while before - left < awaited:
-                    frames = await self._frames()
-                    left -= len(frames)
-                    silent = False
-                    yield frames
-            except TimeoutError:
-                if silent:
-                    raise
-                silent = True  # NATS can drop a pull without a word, so ask once more
+        name, left = f"{stream}.{reader['name']}", reader["num_pending"]
+        while left > 0 and (frames := await self._pull(name, min(left, _PULL))):
+            left -= len(frames)
+            yield frames
+        if left:
+            state = (await self.api(f"STREAM.INFO.{stream}"))["state"]
+            counted = reader["num_pending"]
+            log.info("NATS gave %d fewer than the %d it counted: %s", left, counted, state)
+
+    async def _pull(self, consumer: str, count: int) -> list[Frame]:
+        expires = int(_TIMEOUT / 2 * 10**9)
+        self._request(f"CONSUMER.MSG.NEXT.{consumer}", {"batch": count, "expires": expires})
+        frames: list[Frame] = []
+        while len(frames) < count:
+            frames += await self._frames()
+            if not frames[-1].reply:  # the status with which a pull expires
+                return frames[:-1]
+        return frames
 
     def _request(self, call: str, request: dict[str, Any]) -> None:
         body = json.dumps(request).encode() if request else b""

@@ -1,4 +1,4 @@
-import pytest
+import logging
 
 from benchmarks.chaos import jetstream
 from benchmarks.chaos.history import Ack
@@ -6,34 +6,18 @@ from benchmarks.chaos.history import Ack
 BODIES = [b"%d" % number for number in range(7)]
 
 
-@pytest.fixture
-async def read_dropping(own_stack, monkeypatch):
-    """Reads a stream in pulls of three, of which those with the given numbers never arrive."""
+async def test_a_stream_that_gives_fewer_than_it_counted_is_read_to_its_end(
+    own_stack, monkeypatch, caplog
+):
+    caplog.set_level(logging.INFO, "chaos")
+    monkeypatch.setattr(jetstream, "_PULL", 3)
     own_stack.up(["nats"])
     async with jetstream.connect(own_stack.nats_url) as nats:
         await nats.api("STREAM.CREATE.OUT", name="OUT", subjects=["out"])
         await nats.publish("out", BODIES, [Ack.UNKNOWN] * len(BODIES))
-        monkeypatch.setattr(jetstream, "_PULL", 3)
-        monkeypatch.setattr(jetstream, "_TIMEOUT", 2)
-        request, pulls = nats._request, []
-
-        async def read(*dropped):
-            def lossy(call, body):
-                if "MSG.NEXT" in call:
-                    pulls.append(body)
-                if len(pulls) not in dropped:
-                    request(call, body)
-
-            monkeypatch.setattr(nats, "_request", lossy)
-            return [frame.body async for frames in nats.read("OUT") for frame in frames]
-
-        yield read
-
-
-async def test_a_dropped_pull_is_made_again(read_dropping):
-    assert await read_dropping(1, 3) == BODIES
-
-
-async def test_a_stream_that_stays_silent_fails_the_reading(read_dropping):
-    with pytest.raises(TimeoutError):
-        await read_dropping(2, 3)
+        reading = nats.read("OUT")
+        read = await anext(reading)
+        await nats.api("STREAM.MSG.DELETE.OUT", seq=5)
+        read += [frame async for frames in reading for frame in frames]
+    assert [frame.body for frame in read] == BODIES[:4] + BODIES[5:]
+    assert "NATS gave 1 fewer than the 7 it counted" in caplog.text
