@@ -24,6 +24,7 @@ from tests.support.waiting import eventually, until_equal
 pytestmark = pytest.mark.timeout(90)
 
 UPDATE = "UPDATE orders SET note = $1"
+WAITING_FOR = "SELECT FROM pg_stat_activity WHERE datname = current_database() AND wait_event = $1"
 LEASE = 3
 SILENT = f"""
 SELECT count(*) FROM pg_stat_activity WHERE datname = current_database()
@@ -212,7 +213,7 @@ async def test_only_a_silent_transaction_past_its_lease_is_ended(
 
     within = await frozen_call(open_database(), freezer, timeout=600)
     waiting = asyncio.create_task(at_work())
-    await eventually(lambda: site.sql("SELECT FROM pg_locks WHERE NOT granted"))
+    await eventually(lambda: site.sql(WAITING_FOR, "transactionid"))
     unleased = await freezer.start(without_a_lease())
     await until_equal(lambda: site.sql(SILENT), [(2,)])
     await sweep(orders)
@@ -266,11 +267,10 @@ async def test_a_migration_may_be_slow_to_send_its_rows(site, open_database, fol
     (folder / "0003_backfill.sql").write_text(rows)
     worker = open_database(folder)
     migrating = asyncio.create_task(provision(worker))
-    here = "SELECT FROM pg_stat_activity WHERE datname = current_database() AND wait_event = $1"
-    await eventually(lambda: site.sql(here, "PgSleep"))
+    await eventually(lambda: site.sql(WAITING_FOR, "PgSleep"))
     [connection] = worker._link.pool.busy
     connection._transport.pause_reading()
-    await eventually(lambda: site.sql(here, "ClientWrite"))
+    await eventually(lambda: site.sql(WAITING_FOR, "ClientWrite"))
     await sweep(open_database())
     connection._transport.resume_reading()
     await migrating
