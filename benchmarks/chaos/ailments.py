@@ -2,9 +2,7 @@
 
 import asyncio
 import contextlib
-import os
 import random
-import signal
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
@@ -14,6 +12,7 @@ import psutil
 from benchmarks.chaos.servers import NATS_ROOM, PREFIX, ROLE, Servers
 from streamapp.stack.processes import Command
 from tests.support.quotas import quota
+from tests.support.reloading import reload_nats
 
 _TABLES = (
     ("aviation.telegrams",),
@@ -51,20 +50,15 @@ def _produce_quota(servers: Servers, _: random.Random) -> AbstractAsyncContextMa
 
 @contextlib.asynccontextmanager
 async def _full_account(servers: Servers, _: random.Random) -> AsyncIterator[None]:
-    def reload(settings: str) -> None:
-        file.write_text(settings)
-        os.kill(servers.stack.pid("nats"), signal.SIGHUP)
-
-    file = servers.stack.directory / "nats" / "nats.conf"
-    roomy = file.read_text()
+    no_room = "max_file: 10000"
     # The source is in the same account, so some telegrams must be on their way by then.
     [proxy] = servers.proxies["nats"]
     await asyncio.to_thread(proxy.delay, 1.0)
     await asyncio.sleep(0.5)
-    reload(roomy.replace(NATS_ROOM, "max_file: 10000"))
+    await reload_nats(servers.stack, NATS_ROOM, no_room)
     await asyncio.to_thread(proxy.heal)
     yield
-    reload(roomy)
+    await reload_nats(servers.stack, no_room, NATS_ROOM)
 
 
 @contextlib.asynccontextmanager

@@ -1,8 +1,6 @@
 """What needs a server set up as in production: quotas, leaf nodes, imports and changing rights."""
 
 import contextlib
-import os
-import signal
 
 import pytest
 
@@ -13,6 +11,7 @@ from streamapp.errors import Unavailable
 from streamapp.stack import Stack
 from tests.nats.conftest import ACK, LOOK, PULL
 from tests.nats.rig import Rig, details, numbered, provision, trouble
+from tests.support.reloading import reload_nats
 from tests.support.waiting import eventually, until_equal
 
 BODY = b"x" * 10_000
@@ -55,12 +54,6 @@ async def troubled(bridge, cause):
         return cause if cause in said else said
 
     await until_equal(named, cause)
-
-
-def reload(stack, old, new):
-    file = stack.directory / "nats" / "nats.conf"
-    file.write_text(file.read_text().replace(old, new))
-    os.kill(stack.pid("nats"), signal.SIGHUP)
 
 
 async def fill(output, *, ids):
@@ -129,7 +122,7 @@ async def test_a_right_to_pull_that_is_taken_away_fails_the_check(serve, own_sta
     await provision(rig.bridge())
     rig.log_in("worker")
     bridge = await rig.start()
-    reload(own_stack, PULL, '"nothing"')
+    await reload_nats(own_stack, PULL, '"nothing"')
     await troubled(bridge, "may not publish to $JS.API.CONSUMER.MSG")
 
 
@@ -150,11 +143,12 @@ async def test_denied_acknowledgements_stop_the_bridge_until_allowed(rig, serve,
     await rig.publish([b"1"])
 
     assert "may not acknowledge" in await eventually(lambda: trouble(bridge))
-    written = len(rig.bodies)
-    await eventually(lambda: rig.metric("bridge_errors_total") > 8)
-    assert len(rig.bodies) == written
+    deliveries = (await rig.consumer())["delivered"]["consumer_seq"]
+    errors = rig.metric("bridge_errors_total")
+    await eventually(lambda: rig.metric("bridge_errors_total") > errors + 7)
+    assert (await rig.consumer())["delivered"]["consumer_seq"] == deliveries
 
-    reload(own_stack, allowed, ACK)
+    await reload_nats(own_stack, allowed, ACK)
     await rig.settled()
     await until_equal(lambda: trouble(bridge), "")
 
