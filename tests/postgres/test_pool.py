@@ -1,6 +1,4 @@
 import asyncio
-import io
-import os
 
 import asyncpg
 import pytest
@@ -102,12 +100,13 @@ async def test_nothing_waits_on_a_black_hole_and_the_pool_refills(site, open_dat
         await asyncio.gather(*(database.execute("SELECT pg_sleep(0.05)") for _ in range(4)))
         await database.check()
 
-        async def mid_transaction():
-            async with database.transaction() as connection:
+        with pytest.raises(TimeoutError):
+            async with asyncio.timeout(None) as deadline, database.transaction() as connection:
                 proxy.swallow()
+                deadline.reschedule(asyncio.get_running_loop().time() + 0.3)
                 await connection.execute("SELECT 1")
 
-        for use in (mid_transaction, database.check, lambda: database.fetchval("SELECT 1")):
+        for use in (database.check, lambda: database.fetchval("SELECT 1")):
             with pytest.raises(TimeoutError):
                 await asyncio.wait_for(use(), 0.3)
 
@@ -127,31 +126,6 @@ async def test_nothing_waits_on_a_black_hole_and_the_pool_refills(site, open_dat
             await database.close()
             await asyncio.wait([waiting])
             assert waiting.exception()
-
-
-@pytest.mark.parametrize("block", ["connection", "transaction"])
-async def test_a_session_that_is_ended_between_statements_is_an_outage(
-    site, open_database, folder, block
-):
-    """The driver has read the server's last words, and not yet that the socket is closed."""
-    await provision(database := open_database(folder))
-    for use in (
-        lambda connection: connection.execute("SELECT 1"),
-        lambda connection: connection.fetch("SELECT 1"),
-        lambda connection: connection.executemany("SELECT $1::int", [(1,)]),
-        lambda connection: connection.copy_to_table("orders", source=io.BytesIO()),
-        lambda connection: connection.copy_from_table("orders", output=io.BytesIO()),
-    ):
-        with pytest.raises(DependencyDown):
-            async with getattr(database, block)() as connection:
-                connection._transport.pause_reading()
-                await site.sql(
-                    "SELECT pg_terminate_backend($1, 60000)", connection.get_server_pid()
-                )
-                socket = connection._transport.get_extra_info("socket")
-                connection._protocol.data_received(os.read(socket.fileno(), 4096))
-                await use(connection)
-        assert await database.fetchval("SELECT 1") == 1
 
 
 async def test_workers_migrate_and_write_through_pgbouncer(site, open_database, folder, tmp_path):

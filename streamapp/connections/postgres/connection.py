@@ -14,12 +14,13 @@ from streamapp.connections.postgres.url import Host
 _T = TypeVar("_T")
 
 INTERRUPTIONS = (asyncio.CancelledError, TimeoutError)
+SESSION_ENDED = "the server ended the session"
 
 
 def is_wedged(error: BaseException | None) -> bool:
     """The server ended the session between two statements, and the socket has yet to close.
 
-    asyncpg then refuses every statement. After a COPY it even forgets to close the connection.
+    asyncpg then refuses the next statement, and closes the connection unless that is a COPY.
     """
     return isinstance(error, asyncpg.InternalClientError) and "cannot switch to state" in str(error)
 
@@ -49,7 +50,7 @@ class _Transaction(Transaction):
             and isinstance(error, TimeoutError)
             and not (failure and isinstance(failure.error, INTERRUPTIONS))
         )
-        if (isinstance(error, INTERRUPTIONS) and not idle) or is_wedged(error):
+        if isinstance(error, INTERRUPTIONS) and not idle:
             connection.terminate()  # a rollback would first wait for the interrupted query to end
         elif error is None or not connection.is_closed():
             await super().__aexit__(kind, error, traceback)
@@ -126,6 +127,41 @@ class Connection(asyncpg.Connection):
         """Every other way to run a text ends here."""
         call = super()._do_execute(query, *args, **options)  # type: ignore[misc]
         return await self._noting(query, call)
+
+    async def copy_records_to_table(self, table_name: str, **options: Any) -> str:
+        copy = super().copy_records_to_table(table_name, **options)
+        return await self._copying(copy, options.get("timeout"))
+
+    async def _copy_in(self, statement: str, source: object, timeout: float | None) -> str:
+        return await self._copying(super()._copy_in(statement, source, timeout), timeout)  # type: ignore[misc]
+
+    async def _copy_out(self, statement: str, output: object, timeout: float | None) -> str:
+        return await self._copying(super()._copy_out(statement, output, timeout), timeout)  # type: ignore[misc]
+
+    async def _copying(self, copy: Awaitable[str], timeout: float | None) -> str:
+        """Make a COPY end as other statements do: at its deadline, or when its session ends.
+
+        asyncpg waits for room in the socket whatever happens, and writes to one that has closed.
+        """
+        protocol = self._protocol  # type: ignore[attr-defined]
+
+        def wake(_: object) -> None:
+            if protocol:  # none if the connection had been terminated before
+                protocol.resume_writing()
+
+        self.add_termination_listener(wake)
+        async with asyncio.timeout(timeout or self._config.command_timeout):  # type: ignore[attr-defined]
+            try:
+                return await copy
+            except (RuntimeError, AttributeError, asyncpg.InternalClientError) as error:
+                if not (self.is_closed() or is_wedged(error)):
+                    raise
+                self.terminate()
+                if isinstance(error.__context__, asyncio.CancelledError):
+                    raise error.__context__ from None
+                raise asyncpg.ConnectionDoesNotExistError(SESSION_ENDED) from error
+            finally:
+                self.remove_termination_listener(wake)
 
     async def _noting(self, statement: str, call: Awaitable[_T]) -> _T:
         try:

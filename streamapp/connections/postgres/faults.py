@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 import asyncpg
 
-from streamapp.connections.postgres.connection import is_wedged
+from streamapp.connections.postgres.connection import SESSION_ENDED, is_wedged
 from streamapp.errors import DependencyDown, PermanentError, Unavailable
 from streamapp.redaction import explain
 
@@ -58,7 +58,7 @@ def as_ours(error: Exception, name: str, *, disconnected: bool) -> Exception | N
     if is_nobodys_fault(error):
         return Unavailable(name, explain(error))
     if is_wedged(error):
-        return DependencyDown(name, "the server ended the session")
+        return DependencyDown(name, SESSION_ENDED)
     if disconnected or is_outage(error):
         return DependencyDown(name, explain(error))
     if sqlstate(error).startswith(_BAD_DATA):
@@ -74,8 +74,6 @@ def translating(name: str, connection: asyncpg.Connection) -> Iterator[None]:
     except (TimeoutError, Denied):
         raise
     except (*DRIVER_ERRORS, asyncpg.InternalClientError) as error:
-        if is_wedged(error):
-            connection.terminate()
         if ours := as_ours(error, name, disconnected=connection.is_closed()):
             raise ours from error
         raise
