@@ -132,6 +132,29 @@ async def test_a_table_of_the_migrations_is_nobodys_choice_though_it_has_never_w
             assert await harness.send(table) == ["dead"]
 
 
+@pytest.mark.parametrize(
+    ("locked", "options"), [("lines", ""), ("lines", "?lock_timeout=100"), ("orders", "")]
+)
+async def test_a_lock_on_a_table_of_the_migrations_is_nobodys_choice(
+    site, folder, monkeypatch, locked, options
+):
+    """Also if the wait is too short to see which table it was, or a foreign key leads there."""
+    monkeypatch.setattr(testing, "_LONGEST_HOLD", 0)
+    (folder / "0003_lines.sql").write_text("CREATE TABLE lines (id int REFERENCES orders)")
+    db, url = Postgres(migrations=folder), site.postgres_url + options
+    pipeline = Pipeline("orders", needs=[db])
+
+    @pipeline.handler
+    async def work(message):
+        await db.execute(f"INSERT INTO {message.text} VALUES (1)")
+
+    async with Harness(pipeline, database=url, retry={"max_deliver": 1}, timeout=4) as harness:
+        assert await harness.send("orders") == ["done"]
+        async with holding(site.postgres_url, f"LOCK {locked}"):
+            with pytest.raises(SetupError, match=r"on hold: .*is locked"):
+                await harness.send("lines")
+
+
 async def test_the_harness_names_a_hold_that_does_not_end(tables, monkeypatch):
     monkeypatch.setattr(testing, "_LONGEST_HOLD", 0)
     db = Postgres()

@@ -42,6 +42,8 @@ _MOST_STATEMENTS = 10_000
 _WAITED = ("55P03", "57014", "40P01")  # lock_timeout or NOWAIT, statement_timeout, deadlock
 _VANISHED = ("42P01", "42703", "42883", "3F000")  # table, column, function, schema
 
+_UNNAMED_LOCK = "a table in use is locked, as by a migration: pg_locks shows which, and by whom"
+
 # The table locks that these backends are waiting for. A pooler hides which backends are ours
 # ($1 is NULL), and then all of this role's count. pg_locks is costly, so it is read last.
 _AWAITED = """
@@ -143,7 +145,10 @@ class Obstacles:
         """A new worker has seen nothing work, but it knows which tables are the pipeline's own."""
         if hash(statement) in self._worked or not statement:  # a COPY leaves no text to go by
             return True
-        return any(_is_about(table, statement, reason) for table in self._own_tables())
+        # They can be two tables, since a foreign key or a trigger leads from one to another.
+        own = [table.replace('"', "").removeprefix("public.") for table in self._own_tables()]
+        met_there = reason == _UNNAMED_LOCK or any(_names(reason, table) for table in own)
+        return met_there and any(_uses(statement, table) for table in own)
 
     def close(self) -> None:
         if self._watcher:
@@ -258,15 +263,15 @@ class _Call(Review):
         return outage
 
 
-def _is_about(table: str, statement: str, reason: str) -> bool:
-    """Whether the statement uses this table, and met the obstacle there.
+def _uses(statement: str, table: str) -> bool:
+    mention = rf"(?<![\w.])(public\.)?{re.escape(table)}(?![\w.])"
+    return bool(re.search(mention, statement.replace('"', ""), re.I))
 
-    A denial names the table without its schema, or else the schema, or the table's sequence.
-    """
-    name = table.replace('"', "").removeprefix("public.")
-    used = rf"(?<![\w.])(public\.)?{re.escape(name)}(?![\w.])"
-    met = rf"\b({'|'.join(map(re.escape, name.split('.')))})(_\w+_seq)?\b"
-    return bool(re.search(used, statement.replace('"', ""), re.I) and re.search(met, reason, re.I))
+
+def _names(reason: str, table: str) -> bool:
+    """A denial names the table without its schema, or else the schema, or the table's sequence."""
+    mention = rf"\b({'|'.join(map(re.escape, table.split('.')))})(_\w+_seq)?\b"
+    return bool(re.search(mention, reason, re.I))
 
 
 async def _rehearse(statement: str, refusal: str | None, connection: Connection) -> str | None:
@@ -282,7 +287,7 @@ async def _rehearse(statement: str, refusal: str | None, connection: Connection)
         if connection.is_closed() or faults.is_outage(error):
             raise
         if isinstance(error, asyncpg.LockNotAvailableError):
-            return "a table in use is locked, as by a migration: pg_locks shows which, and by whom"
+            return _UNNAMED_LOCK
         if faults.sqlstate(error) == refusal:
             return faults.describe(error)
     return None
