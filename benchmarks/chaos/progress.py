@@ -12,6 +12,7 @@ from benchmarks.chaos.history import Ack, History, Sample, Track
 from benchmarks.chaos.jetstream import connect
 from benchmarks.chaos.observe import left_parked, records
 from benchmarks.chaos.servers import PREFIX, Servers, partitions, topics
+from streamapp.connections.postgres.faults import DRIVER_ERRORS
 from streamapp.errors import DependencyDown
 
 _INTERVAL = 0.2
@@ -42,6 +43,20 @@ async def _progress(consumer: AIOKafkaConsumer, pipelines: Collection[str]) -> d
         for it in partitions(own.changelog):
             progress[Track(pipeline, f"partition {it.partition}")] = ends[it]
     return progress
+
+
+async def note_first_retry(servers: Servers) -> None:
+    """Tell the database once an alarm has been retried: see refusals.sql."""
+    while True:
+        await asyncio.sleep(_INTERVAL)
+        with contextlib.suppress(DependencyDown, *DRIVER_ERRORS):
+            async with servers.kafka.consumer() as consumer:
+                retries = partitions(*topics("alarms").retries)
+                while not any((await consumer.end_offsets(retries)).values()):
+                    await asyncio.sleep(_INTERVAL)
+            async with servers.database() as database:
+                await database.execute("DELETE FROM never_retried")
+            return
 
 
 async def drained(servers: Servers, history: History) -> bool:

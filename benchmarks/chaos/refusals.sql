@@ -5,6 +5,10 @@ CREATE EXTENSION dblink;
 
 CREATE TABLE attempts (pipeline text, message text, at timestamptz DEFAULT clock_timestamp());
 
+-- A hold spends no attempt, and can outlast those seconds. So in a pipeline that has no hopeless
+-- messages the refusals go on until the run has seen a retry, and deletes this row.
+CREATE TABLE never_retried AS SELECT 'alarms' AS pipeline;
+
 CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER AS $$
 DECLARE
     id text := to_jsonb(NEW) ->> TG_ARGV[1];
@@ -13,6 +17,7 @@ BEGIN
     -- On a connection of its own, so that the note outlives the rollback.
     PERFORM dblink_exec('{url}', format('INSERT INTO attempts VALUES (%L, %L)', TG_ARGV[0], id));
     IF first_seen IS NULL
+        OR TG_ARGV[0] IN (TABLE never_retried)
         OR extract(epoch FROM clock_timestamp() - first_seen) < TG_ARGV[2]::float THEN
         RAISE 'the fault run refuses % for now', id;
     END IF;

@@ -73,12 +73,14 @@ async def run(options: Options, logs: Path) -> tuple[History, dict[str, Seen]]:
                     tasks.create_task(progress.watch(servers, history))
                     flows = [tasks.create_task(flow(feed, history)) for feed in feeds]
                     operator = tasks.create_task(operate(config, history))
+                    noting = tasks.create_task(progress.note_first_retry(servers))
                     await _strike(options, servers, fleet, history)
                     history.end = time.time()
                     log.info("Draining")
                     await asyncio.wait(flows)
                     await _drain(servers, history)
                     operator.cancel()
+                    noting.cancel()
                 await fleet.answering("/readyz")
                 await fleet.retire(signal.SIGTERM)
             finally:
