@@ -7,6 +7,8 @@ from streamapp.connections.kafka import Kafka
 
 
 async def test_a_cancelled_write_leaves_no_unread_error_in_the_log(site, caplog):
+    gc.collect()  # what earlier tests have left
+    caplog.clear()
     kafka = Kafka(site.settings.kafka)
     producer = await kafka._connect()
     batch = producer.pack([(None, b"unsent", ())], 0, None)

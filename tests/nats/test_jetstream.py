@@ -94,7 +94,8 @@ async def test_a_delete_marker_is_acknowledged_and_not_passed_on(rig):
     assert rig.bodies == [b"1"]
 
 
-async def test_a_backlog_goes_in_order_and_in_big_batches(rig):
+async def test_a_backlog_goes_in_order_and_in_big_batches(rig, monkeypatch):
+    monkeypatch.setattr(pulling, "_LULL", 3)  # or a server that is paused gets a second pull
     await provision(rig.bridge())
     await rig.publish(bodies := numbered(12_000))
     await rig.start()
@@ -116,7 +117,7 @@ async def test_an_idle_stream_is_no_error(rig):
 async def test_a_kafka_outage_spends_no_deliveries(rig):
     """nats-io/nats-server#5564: after max_deliver, a message is stranded in the stream."""
     await rig.add_stream()
-    await rig.add_consumer(max_deliver=3, ack_wait=SECOND)
+    await rig.add_consumer(max_deliver=3, ack_wait=3 * SECOND)
     await rig.publish(bodies := numbered(20))
     answers = await overhear(rig, "$JS.ACK.>")
     bridge = await rig.start(kafka_up=False)
@@ -244,7 +245,10 @@ async def test_an_existing_consumers_limits_are_kept_to(rig, limit):
     assert rig.metric("bridge_errors_total") == 0
 
 
-async def test_stopping_leaves_nothing_delivered_but_unwritten_and_it_can_run_again(rig):
+async def test_stopping_leaves_nothing_delivered_but_unwritten_and_it_can_run_again(
+    rig, monkeypatch
+):
+    monkeypatch.setattr(pulling, "_LULL", 3)
     await provision(bridge := rig.bridge())
     await rig.publish(bodies := numbered(8000))
     await rig.start(bridge, kafka_up=False)
@@ -268,8 +272,9 @@ async def test_what_a_cancelled_bridge_held_comes_again_with_the_same_origin(rig
 
     rig.producer.gate.set()
     await rig.start(bridge)
-    await rig.bridged([b"1"])
-    assert rig.producer.written[0][0].origin == envelope_of(b"", answers[0].subject, b"").origin
+    await rig.settled()
+    origin = envelope_of(b"", answers[0].subject, b"").origin
+    assert {(it.origin, body) for it, body in rig.producer.written} == {(origin, b"1")}
 
 
 @pytest.mark.parametrize("case", ["during a pull", "between pulls", "in silence"])

@@ -188,6 +188,8 @@ async def test_a_handler_that_never_waits_long_gets_its_way_too(
 
     @pipeline.handler
     async def work(message):
+        if message.attempt > 1:  # the session has been told to end, and takes a moment
+            await site.sql("SELECT FROM orders FOR UPDATE")
         await db.execute(UPDATE, message.text)
 
     await frozen_call(open_database(), freezer)

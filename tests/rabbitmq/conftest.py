@@ -12,6 +12,7 @@ def broker_url(stack):
 
 @pytest.fixture
 async def rig(site, broker_url, caplog):
+    gc.collect()  # what earlier tests have left
     made = Rig(site, broker_url)
     yield made
     await made.close()

@@ -169,7 +169,7 @@ async def test_pauses_without_requeueing_while_kafka_is_away(rig, stack, caplog)
         rig.kafka.settings = rig.kafka.settings.model_copy(update={"brokers": [kafka.url]})
         await rig.publish(numbered(50))
         await eventually(lambda: "bridge is waiting: kafka is down" in caplog.text)
-        assert await rig.queue() == (0, 1)
+        await until_equal(rig.queue, (0, 1))
 
         broker.cut()
         await until_equal(rig.queue, (50, 0))
@@ -209,11 +209,11 @@ async def test_large_bodies_wait_in_the_broker_and_not_in_memory(rig, broker_url
 
     monkeypatch.setattr(wire.Wire, "take", measured)
     bodies = [bytes([n]) * 400_000 for n in range(30)] + [b"x" * 2_500_000]
-    await rig.start(f"{broker_url}?heartbeat=1", queue_type="classic")
+    await rig.start(f"{broker_url}?heartbeat=3", queue_type="classic")
     rig.kafka.gate.clear()
     await rig.publish(bodies)
 
-    await asyncio.sleep(4.5)  # No heartbeat is read meanwhile, and that must not count as silence.
+    await asyncio.sleep(8.5)  # No heartbeat is read meanwhile, and that must not count as silence.
     rig.kafka.gate.set()
     *small, (large, _) = await rig.until_bridged(len(bodies))
 

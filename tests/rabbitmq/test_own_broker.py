@@ -104,7 +104,7 @@ async def test_one_consumer_returns_after_a_restart(rig, broker):
 
 async def test_outlasts_the_consumer_timeout(rig, caplog):
     """mosquito/aio-pika#288."""
-    await rig.declare(arguments={"x-queue-type": "quorum", "x-consumer-timeout": 1000})
+    await rig.declare(arguments={"x-queue-type": "quorum", "x-consumer-timeout": 5000})
     await rig.start(exchange=None)
     rig.kafka.gate.clear()
     await rig.publish(numbered(20))

@@ -33,7 +33,7 @@ async def test_a_survey_changes_nothing_and_lists_what_to_create(rig):
         await rig.publish([b""], key=key)
 
     assert await states(rig.build()) == ["ok"] * 2
-    assert await rig.queue() == (2, 0)
+    await until_equal(rig.queue, (2, 0))
     await rig.declare(arguments=UNLIMITED)  # Refused if it has any others.
 
 
@@ -76,7 +76,7 @@ async def test_a_deleted_exchange_is_noticed_and_bound_again(rig):
     await rig.bridge.send([b"routed"])
 
     assert await rig.problem() is None
-    assert await rig.queue() == (1, 0)
+    await until_equal(rig.queue, (1, 0))
 
 
 @pytest.mark.parametrize(
@@ -142,7 +142,10 @@ async def test_a_silent_node_is_passed_over(rig, broker_url, monkeypatch):
     monkeypatch.setattr(link, "_CONNECT_TIMEOUT", 1.5)
     with Proxy(broker_url) as silent:
         silent.swallow()
-        await rig.start(f"{silent.url}, {broker_url}")
+        starting = asyncio.create_task(rig.start(f"{silent.url}, {broker_url}"))
+        await eventually(lambda: silent.connections)
+        monkeypatch.setattr(link, "_CONNECT_TIMEOUT", 30)  # the next node may take its time
+        await starting
         await rig.publish([b"1"])
         await rig.until_all([b"1"])
         assert silent.connections == 1
