@@ -71,18 +71,21 @@ async def endless():
         await asyncio.sleep(0)
 
 
+STATEMENTS = (
+    lambda connection: connection.execute("SELECT 1"),
+    lambda connection: connection.fetch("SELECT 1"),
+    lambda connection: connection.executemany("SELECT $1::int", [(1,)]),
+    lambda connection: connection.copy_to_table("notes", source=memoryview(b"x\n")),
+    lambda connection: connection.copy_from_table("notes", output=io.BytesIO()),
+    lambda connection: connection.copy_records_to_table("notes", records=[]),
+)
+
+
 @pytest.mark.parametrize("block", ["connection", "transaction"])
 @on_uvloop
 async def test_between_statements(url, block):
     async with opened(url) as database:
-        for use in (
-            lambda connection: connection.execute("SELECT 1"),
-            lambda connection: connection.fetch("SELECT 1"),
-            lambda connection: connection.executemany("SELECT $1::int", [(1,)]),
-            lambda connection: connection.copy_to_table("notes", source=io.BytesIO()),
-            lambda connection: connection.copy_from_table("notes", output=io.BytesIO()),
-            lambda connection: connection.copy_records_to_table("notes", records=[]),
-        ):
+        for use in STATEMENTS:
             with pytest.raises(DependencyDown, match="the server ended the session"):
                 async with getattr(database, block)() as connection:
                     await use(connection)  # so that nothing is left to prepare
@@ -92,28 +95,20 @@ async def test_between_statements(url, block):
 
 
 @pytest.mark.parametrize("copy", [copy_text, copy_records])
-@pytest.mark.parametrize(
-    ("then", "outcome"),
-    [(lambda task: None, DependencyDown), (asyncio.Task.cancel, asyncio.CancelledError)],
-    ids=["goes on", "is cancelled"],
-)
 @on_uvloop
-async def test_between_the_rows_of_a_copy(url, copy, then, outcome):
+async def test_a_copy_that_is_cancelled_just_then_stays_cancelled(url, copy):
     async def work():
         async def rows():
             await end(url, connection)
-            await eventually(connection.is_closed)
-            then(task)
-            await asyncio.sleep(0)
-            yield ROW
+            yield await asyncio.Future()
 
         async with database.transaction() as connection:
+            connection.add_termination_listener(lambda _: task.cancel())
             await copy(connection, rows())
 
     async with opened(url) as database:
-        task = asyncio.create_task(work())
-        with pytest.raises(outcome):
-            await task
+        await asyncio.wait([task := asyncio.create_task(work())])
+        assert task.cancelled()
 
 
 @pytest.mark.parametrize("copy", [copy_text, copy_records])
@@ -137,6 +132,19 @@ async def test_a_copy_that_the_server_does_not_read_has_a_deadline(url, copy, mo
         with pytest.raises(TimeoutError):
             async with database.connection() as connection:
                 await copy(connection, endless())
+
+
+@pytest.mark.parametrize("copy", [copy_text, copy_records])
+@on_uvloop
+async def test_while_a_copy_waits_for_its_source(url, copy):
+    async def rows():
+        await end(url, connection)
+        yield await asyncio.Future()
+
+    async with opened(url) as database:
+        with pytest.raises(DependencyDown):
+            async with asyncio.timeout(30), database.connection() as connection:
+                await copy(connection, rows())
 
 
 async def test_before_a_copy(url, caplog):
@@ -182,3 +190,20 @@ async def test_a_handler_that_catches_it_spends_no_attempt(site, url, statement)
     async with Harness(pipeline, database=url, retry={"max_deliver": 1}) as harness:
         assert await harness.send("once") == ["done"]
     assert (calls, await site.sql("SELECT note FROM notes")) == ([1, 1], [("once",)])
+
+
+async def test_it_does_not_hide_that_a_handler_has_committed_half_its_work(url):
+    db = Postgres()
+    pipeline = Pipeline("notes", needs=[db], transaction=db)
+
+    @pipeline.handler
+    async def work(message):
+        async with db.connection() as connection:
+            await connection.execute("INSERT INTO notes VALUES ('first'); COMMIT")
+            await end(url, connection)
+            await eventually(connection.is_closed)
+        await db.execute("INSERT INTO notes VALUES ('second')")
+
+    async with Harness(pipeline, database=url) as harness:
+        assert await harness.send("twice") == ["dead"]
+        assert "ended its message's transaction" in harness.dead_letters[0].error

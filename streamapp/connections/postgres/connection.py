@@ -15,6 +15,8 @@ _T = TypeVar("_T")
 
 INTERRUPTIONS = (asyncio.CancelledError, TimeoutError)
 SESSION_ENDED = "the server ended the session"
+_LATE_WRITE = (RuntimeError, AttributeError)
+"""From uvloop if the socket has closed, and from asyncpg if the connection was terminated."""
 
 
 def is_wedged(error: BaseException | None) -> bool:
@@ -99,6 +101,10 @@ class Connection(asyncpg.Connection):
         self._top_xact = None
         return await self.execute(statement)
 
+    def has_left_transaction(self) -> bool:
+        """False after `terminate`, when asyncpg no longer knows."""
+        return self._protocol is not None and not self.is_in_transaction()  # type: ignore[attr-defined]
+
     async def peek(self, query: str, *args: object) -> list[tuple[Any, ...]]:
         """Rows from the server's own views, or none if this role may not see them.
 
@@ -141,27 +147,25 @@ class Connection(asyncpg.Connection):
     async def _copying(self, copy: Awaitable[str], timeout: float | None) -> str:
         """Make a COPY end as other statements do: at its deadline, or when its session ends.
 
-        asyncpg waits for room in the socket whatever happens, and writes to one that has closed.
+        Left alone, asyncpg goes on waiting for the socket or the source, or writes after the close.
         """
-        protocol = self._protocol  # type: ignore[attr-defined]
+        deadline = asyncio.timeout(timeout or self._config.command_timeout)  # type: ignore[attr-defined]
 
-        def wake(_: object) -> None:
-            if protocol:  # none if the connection had been terminated before
-                protocol.resume_writing()
+        def expire(_: object) -> None:
+            with suppress(RuntimeError):  # it is over already
+                deadline.reschedule(0)
 
-        self.add_termination_listener(wake)
-        async with asyncio.timeout(timeout or self._config.command_timeout):  # type: ignore[attr-defined]
-            try:
-                return await copy
-            except (RuntimeError, AttributeError, asyncpg.InternalClientError) as error:
-                if not (self.is_closed() or is_wedged(error)):
-                    raise
-                self.terminate()
-                if isinstance(error.__context__, asyncio.CancelledError):
-                    raise error.__context__ from None
-                raise asyncpg.ConnectionDoesNotExistError(SESSION_ENDED) from error
-            finally:
-                self.remove_termination_listener(wake)
+        self.add_termination_listener(expire)
+        try:
+            async with deadline:
+                return await _keeping_cancellation(copy)
+        except (TimeoutError, *_LATE_WRITE, asyncpg.InternalClientError) as error:
+            if not (self.is_closed() or is_wedged(error)):
+                raise
+            self.terminate()
+            raise asyncpg.ConnectionDoesNotExistError(SESSION_ENDED) from error
+        finally:
+            self.remove_termination_listener(expire)
 
     async def _noting(self, statement: str, call: Awaitable[_T]) -> _T:
         try:
@@ -171,3 +175,13 @@ class Connection(asyncpg.Connection):
             raise
         self.worked.add(hash(statement))
         return result
+
+
+async def _keeping_cancellation(copy: Awaitable[str]) -> str:
+    """asyncpg tells the server that a COPY was cancelled, and that write can fail in its turn."""
+    try:
+        return await copy
+    except _LATE_WRITE as error:
+        if isinstance(error.__context__, asyncio.CancelledError):
+            raise error.__context__ from None
+        raise

@@ -87,7 +87,7 @@ class Level:
         )
 
     def _refuse_an_early_end(self) -> None:
-        if not (self.connection.is_closed() or self.connection.is_in_transaction()):
+        if self.connection.has_left_transaction():
             raise PermanentError(
                 "the handler ended its message's transaction itself, so its effects may be "
                 "incomplete: use `async with db.transaction()` in place of BEGIN and COMMIT"
