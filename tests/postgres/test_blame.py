@@ -19,10 +19,11 @@ GRANT INSERT ON open, locked TO {role};
 """
 REFUNDS = """
 CREATE TABLE refunds (id int);
+CREATE TABLE role (); CREATE TABLE migration ();  -- words that the reasons have too
 CREATE TABLE public.receipts (id int, number serial);
 GRANT INSERT ON receipts TO {role};
 GRANT USAGE ON SCHEMA streamapp TO {role};
-GRANT SELECT ON refunds, streamapp.migrations TO {role};
+GRANT SELECT ON refunds, role, migration, streamapp.migrations TO {role};
 """
 TENANTS = """
 from streamapp import Pipeline, Postgres

@@ -14,6 +14,7 @@ from streamapp.errors import DependencyDown, PermanentError, Unavailable
 from streamapp.redaction import explain
 
 DRIVER_ERRORS = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError)
+GRANT_IT = ": grant the right to the worker's role"
 
 # Connection, login, no such database, resources, shutdown, disk.
 _OUTAGES = ("08", "28", "3D", "53", "57P", "58")
@@ -80,7 +81,7 @@ def translating(name: str, connection: asyncpg.Connection) -> Iterator[None]:
 
 
 def describe(error: BaseException) -> str:
-    return explain(error) + ": grant the right to the worker's role" * lacks_a_right(error)
+    return explain(error) + GRANT_IT * lacks_a_right(error)
 
 
 def _routine(error: BaseException) -> str:

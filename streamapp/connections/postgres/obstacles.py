@@ -270,8 +270,11 @@ def _uses(statement: str, table: str) -> bool:
 
 def _names(reason: str, table: str) -> bool:
     """A denial names the table without its schema, or else the schema, or the table's sequence."""
+    if " is locked" in reason:
+        locked = reason.partition(" is locked")[0].replace('"', "").removeprefix("public.")
+        return locked.lower() in (table.lower(), table.lower().rpartition(".")[2])
     mention = rf"\b({'|'.join(map(re.escape, table.split('.')))})(_\w+_seq)?\b"
-    return bool(re.search(mention, reason, re.I))
+    return bool(re.search(mention, reason.removesuffix(faults.GRANT_IT), re.I))
 
 
 async def _rehearse(statement: str, refusal: str | None, connection: Connection) -> str | None:
