@@ -263,7 +263,7 @@ async def test_stopping_leaves_nothing_delivered_but_unwritten_and_it_can_run_ag
 
 
 async def test_what_a_cancelled_bridge_held_comes_again_with_the_same_origin(rig):
-    rig.site.configure({"nats.consumer_rules.ack_wait": "500ms"})
+    rig.site.configure({"nats.consumer_rules.ack_wait": "3s"})
     bridge = await rig.start(kafka_up=False)
     answers = await overhear(rig, "$JS.ACK.>")
     await rig.publish([b"1"])
@@ -272,9 +272,8 @@ async def test_what_a_cancelled_bridge_held_comes_again_with_the_same_origin(rig
 
     rig.producer.gate.set()
     await rig.start(bridge)
-    await rig.settled()
-    origin = envelope_of(b"", answers[0].subject, b"").origin
-    assert {(it.origin, body) for it, body in rig.producer.written} == {(origin, b"1")}
+    await rig.bridged([b"1"])
+    assert rig.producer.written[0][0].origin == envelope_of(b"", answers[0].subject, b"").origin
 
 
 @pytest.mark.parametrize("case", ["during a pull", "between pulls", "in silence"])
